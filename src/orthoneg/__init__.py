@@ -1,0 +1,34 @@
+"""Negative prompts for MM-DiT image models.
+
+with orthoneg.suppress(pipe, "bathtub"):
+    image = pipe("A bathroom").images[0]
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import OrthonegError, TruncationWarning
+
+if TYPE_CHECKING:
+    from .generate.loading import load
+    from .guidance.methods import Method, Orthogonal
+    from .hosts.diffusers import Embeddings, encode, suppress
+
+__version__ = "0.1.0"
+__all__ = ["Embeddings", "Method", "Orthogonal", "OrthonegError", "TruncationWarning", "encode", "load", "suppress"]
+
+# Imported on first use: torch and diffusers take seconds, and `orthoneg --help` needs neither.
+_HOMES = {
+    "Embeddings": ".hosts.diffusers",
+    "Method": ".guidance.methods",
+    "Orthogonal": ".guidance.methods",
+    "encode": ".hosts.diffusers",
+    "load": ".generate.loading",
+    "suppress": ".hosts.diffusers",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

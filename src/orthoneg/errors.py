@@ -1,0 +1,18 @@
+"""The exception and the warning that orthoneg raises."""
+
+
+class OrthonegError(ValueError):
+    """Something was asked for that cannot be done. The message says why."""
+
+    def __init__(self, message: str, option: str | None = None) -> None:
+        super().__init__(message)
+        self.option = option  # the command-line argument to blame, if there is one
+
+
+class TruncationWarning(UserWarning):
+    """A text is longer than the model reads."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, cut to fit in one of ours."""
+    return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)[:300]

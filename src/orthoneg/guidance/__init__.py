@@ -1,0 +1,1 @@
+"""The mathematics. It imports torch alone and knows no model."""
