@@ -1,0 +1,1 @@
+"""All knowledge of the programs that run the models."""

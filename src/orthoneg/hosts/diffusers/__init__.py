@@ -1,0 +1,6 @@
+"""Guidance for stock diffusers pipelines."""
+
+from .api import encode, suppress
+from .embeddings import Embeddings
+
+__all__ = ["Embeddings", "encode", "suppress"]

@@ -1,0 +1,38 @@
+"""Qwen-Image. Its padding is masked, so a negative rides without any."""
+
+import torch
+from torch import Tensor
+
+from ..embeddings import Embeddings
+from ..family import Call, Family, Prepared, report_truncation
+from ..patching import Inputs
+
+
+class QwenImage(Family):
+    name = "Qwen-Image"
+    pipelines = (
+        "QwenImagePipeline",
+        "QwenImageImg2ImgPipeline",
+        "QwenImageInpaintPipeline",
+        "QwenImageControlNetPipeline",
+    )
+    blocks = ("transformer_blocks",)
+
+    def encode(self, text: str, options: Inputs) -> Embeddings:
+        options = {"max_sequence_length": 512} | options
+        tokens, _ = self.pipe.encode_prompt(prompt=text, **options)
+        report_truncation(text, tokens.shape[1], options["max_sequence_length"])
+        return Embeddings(tokens)
+
+    def prepare(self, call: Call, negative: Embeddings, exact: bool) -> Prepared:
+        return super().prepare(call, negative.unpadded(), exact)
+
+    def as_prompt(self, inputs: Inputs, negative: Embeddings) -> Inputs:
+        return {"encoder_hidden_states": negative.prompt_embeds, "encoder_hidden_states_mask": None}
+
+    def positions(self, block_inputs: Inputs, text: slice) -> tuple[Tensor, ...]:
+        return (block_inputs["image_rotary_emb"][1],)
+
+    def extend(self, block_inputs: Inputs, positions: tuple[Tensor, ...]) -> None:
+        image, text = block_inputs["image_rotary_emb"]
+        block_inputs["image_rotary_emb"] = image, torch.cat([positions[0], text])
