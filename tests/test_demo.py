@@ -1,0 +1,91 @@
+"""The embedded model, its world and its reader."""
+
+import random
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import diffusers
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import orthoneg
+from orthoneg.demo import art, world
+from orthoneg.demo.reader import read
+from orthoneg.generate.pictures import enlarged
+from orthoneg.generate.presets import DEMO_FOLDER, PRESETS
+
+
+@pytest.fixture(scope="module")
+def pipe():
+    pipe = orthoneg.load("demo")
+    pipe.set_progress_bar_config(disable=True)
+    return pipe
+
+
+def draw(pipe, prompt, seed=0, count=1):
+    generator = torch.Generator().manual_seed(seed)
+    options = {"num_inference_steps": PRESETS["demo"].steps, "num_images_per_prompt": count}
+    return pipe(prompt, generator=generator, **options).images
+
+
+def test_guidance_removes_what_the_prompt_only_implies(pipe):
+    plain, guided, scenes = [], [], []
+    for seed, (scene, target) in enumerate(world.SCENARIOS, 70_000):
+        plain += [not read(picture).has(target) for picture in draw(pipe, scene.prompts[0], seed, 10)]
+        with orthoneg.suppress(pipe, target):
+            readings = [read(picture) for picture in draw(pipe, scene.prompts[0], seed, 10)]
+        guided += [not reading.has(target) for reading in readings]
+        scenes += [reading.scene == scene.name for reading in readings]
+    assert np.mean(plain) <= 0.35
+    assert np.mean(guided) >= 0.9
+    assert np.mean(scenes) >= 0.98
+
+
+def test_it_is_a_small_stock_pipeline_that_needs_no_network(monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
+    pipe = orthoneg.load("demo")
+    assert type(pipe) is diffusers.FluxPipeline
+    assert sum(file.stat().st_size for file in DEMO_FOLDER.rglob("*") if file.is_file()) < 10e6
+    with orthoneg.suppress(pipe, "bathtub"):
+        picture = pipe("A bathroom", generator=torch.Generator().manual_seed(0)).images[0]
+    assert picture.size == (art.SIDE, art.SIDE)
+    assert read(picture).scene == "bathroom"
+
+
+def test_case_and_punctuation_do_not_matter(pipe):
+    assert draw(pipe, "a BATHROOM, with: a “mirror”!") == draw(pipe, "A bathroom with a mirror")
+
+
+def test_an_unknown_word_is_named(pipe):
+    with pytest.raises(orthoneg.OrthonegError, match=r"'castle'.*bathtub.*without"):
+        draw(pipe, "A castle")
+    with pytest.raises(orthoneg.OrthonegError, match="'dragon'"), orthoneg.suppress(pipe, "dragon"):
+        draw(pipe, "A bathroom without a bathtub")
+
+
+def test_the_reader_is_exact_and_no_caption_negates():
+    generator = random.Random(0)
+    for _ in range(200):
+        scene, objects, caption = world.sample(generator)
+        reading = read(enlarged(Image.fromarray(art.paint(scene, objects))))
+        assert (reading.scene, reading.objects, reading.error) == (scene, objects, 0)
+        assert set(world.words(caption)) <= set(world.WORDS) - {"without"}
+
+
+def test_the_reader_sees_no_scene_in_noise():
+    noise = np.random.default_rng(0).integers(0, 255, (48, 48, 3), dtype=np.uint8)
+    assert read(Image.fromarray(noise)).scene is None
+
+
+def test_the_training_script_is_seeded(tmp_path):
+    script = Path(__file__).parents[1] / "scripts" / "train_demo.py"
+    runs = [[sys.executable, script, tmp_path / name, "--autoencoder-steps=2", "--steps=2"] for name in "ab"]
+    for run in runs:
+        subprocess.run(run, check=True, capture_output=True)
+    first, second = ([file.read_bytes() for file in sorted(run[2].glob("*/*.safetensors"))] for run in runs)
+    assert len(first) == 4
+    assert first == second
