@@ -1,10 +1,13 @@
 import os
+from types import SimpleNamespace
 
 import diffusers
 import pytest
 import torch
 import transformers
 from hypothesis import settings
+
+from orthoneg.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -20,3 +23,32 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs the command in an empty folder. Returns its status, output and error output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code or 0, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def refusal(cli):
+    """Runs a command that must fail, and returns its one line of error."""
+
+    def run(*arguments):
+        result = cli(*arguments)
+        assert result.status != 0
+        (line,) = (line for line in result.err.splitlines() if line.startswith("error: "))
+        assert result.err.endswith(line + "\n")
+        return line
+
+    return run

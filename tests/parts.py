@@ -1,9 +1,11 @@
 """Tiny, random, offline parts of pipelines, all of their real classes."""
 
 import diffusers
+import peft
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from transformers import PreTrainedTokenizerFast
 
 WORDS = "a A bathroom bathtub mirror beach umbrella trees sky red blue , with and blurry low quality extra fingers"
 WIDTH = 16  # of every text encoder
@@ -15,7 +17,7 @@ CHAT = (
 )
 
 
-class TextProcessor(transformers.PreTrainedTokenizerFast):
+class TextProcessor(PreTrainedTokenizerFast):
     """Stands in for the Qwen3-VL and Pixtral processors, which cannot be built without torchvision."""
 
     @property
@@ -27,7 +29,7 @@ class TextProcessor(transformers.PreTrainedTokenizerFast):
         return super().apply_chat_template(batch, tokenize=tokenize, **options)
 
 
-def tokenizer(template="$A", kind=transformers.PreTrainedTokenizerFast, **options):
+def tokenizer(template="$A", kind=PreTrainedTokenizerFast, **options):
     vocabulary = {word: index for index, word in enumerate(["<pad>", "</s>", "<s>", "<unk>", *WORDS.split()])}
     vocabulary["<|image_pad|>"] = len(vocabulary)
     core = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
@@ -71,9 +73,9 @@ def language_model(depth=2):
     return transformers.Qwen3Model(transformers.Qwen3Config(**config, num_key_value_heads=2, head_dim=8))
 
 
-def vision_language_model():
+def vision_language_model(depth=2):
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
-    text = layers() | {"num_key_value_heads": 2, "head_dim": 8, "rope_parameters": rope}
+    text = layers() | {"num_key_value_heads": 2, "head_dim": 8, "rope_parameters": rope, "num_hidden_layers": depth}
     vision = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "out_hidden_size": WIDTH}
     config = transformers.Qwen3VLConfig(text_config=text, vision_config=vision | {"deepstack_visual_indexes": []})
     return transformers.Qwen3VLForConditionalGeneration(config)
@@ -113,3 +115,9 @@ def enliven(model):
         elif name.endswith(("to_v.weight", "add_v_proj.weight", "to_out.0.weight", "txt_in.linear_2.weight")):
             weight.mul_(3)
     return model
+
+
+def add_lora(model):
+    """On every linear layer, and strong enough to matter."""
+    names = [name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)]
+    model.add_adapter(peft.LoraConfig(r=2, lora_alpha=2, target_modules=names, init_lora_weights=False))

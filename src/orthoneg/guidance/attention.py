@@ -38,7 +38,7 @@ class Negative:
 class Words(NamedTuple):
     """The keys of the prompt that count in Z⁺_I2T, when not all do."""
 
-    index: Tensor  # (n,)
+    places: Tensor  # (n,)
     bias: Tensor  # (batch, 1, 1, n), masking those that count in other rows only
 
 
@@ -91,7 +91,7 @@ def guided_attention(
         negatives.append(Keys(k[:, :, span], values, negative.bias))
     words = None
     if layout.words is not None:
-        index = layout.words.index.to(k.device)
+        index = layout.words.places.to(k.device)
         words = Keys(prompt_keys.k[:, :, index], prompt_keys.v[:, :, index], layout.words.bias)
     guide_image_(q[:, :, image], seen.rows(image), prompt_keys, negatives, rule, scale, words)
     return seen.out

@@ -118,7 +118,7 @@ def checked_kernel(device: torch.device, dtype: torch.dtype, features: int, plai
     return "matmul"
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def kernel_name(device: torch.device, dtype: torch.dtype, features: int, plain: bool) -> str:
     return checked_kernel(device, dtype, features, plain)
 

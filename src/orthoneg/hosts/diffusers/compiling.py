@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from .families import find_family
+from .family import Family
 
 
-def compile_blocks(pipe: Any, whole_graphs: bool = True, **options: Any) -> None:
+def compile_blocks(family: Family, whole_graphs: bool = True, **options: Any) -> None:
     """Blocks of one class share their code, guided or not. Offloading and quantised layers need graph breaks."""
-    for block in find_family(pipe).joint_blocks():
+    for block in family.joint_blocks():
         block.compile(fullgraph=whole_graphs, **options)

@@ -22,6 +22,7 @@ from .stream import Stream
 
 # The arguments of `encode_prompt` that say how to encode, as against what.
 ENCODING_OPTIONS = ("device", "max_sequence_length", "lora_scale", "clip_skip", "text_encoder_out_layers", "image")
+FOLDED_DTYPES = (torch.float16, torch.bfloat16)  # rounding there already errs more than folding does
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class Family:
         mask = negative.mask
         real = mask[0].to(tokens.device) if mask is not None and mask.shape[1] == length else None
         text = Text(tokens, self.positions(block_inputs, span), real)
-        if self.folds and not exact and tokens.dtype in (torch.float16, torch.bfloat16):
+        if self.folds and not exact and tokens.dtype in FOLDED_DTYPES:
             text = text.folded()
         return Prepared(negative, self.weigh(text, call.inputs))
 
@@ -161,9 +162,9 @@ class Family:
             tables.append(self.batch_positions(texts, shape.length))
         positions = tuple(torch.cat(parts, -2) for parts in zip(*tables, strict=True))
         layout = Layout(self.text_first, self.prompt_length(call.inputs), shapes, self.words(call))
-        with Stream(self, torch.cat(tokens, 1), positions, layout, rule).attached() as stream:
-            with self.modulated(negatives, layout):
-                yield stream
+        stream = Stream(self, torch.cat(tokens, 1), positions, layout, rule)
+        with stream.attached(), self.modulated(negatives, layout):
+            yield stream
 
     @contextmanager
     def modulated(self, negatives: list[list[Prepared]], layout: Layout) -> Iterator[None]:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import torch
 from diffusers import AttentionBackendName, attention_backend
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
@@ -64,7 +64,7 @@ def wrapper_of(stock_class: Any) -> type:
 
 
 @contextmanager
-def cores_replaced(attentions: list[nn.Module], cores: Sequence[Core]) -> Iterator[None]:
+def cores_replaced(attentions: list[Any], cores: Sequence[Core]) -> Iterator[None]:
     """Only the native backend passes through torch's attention, so guided calls use that one."""
     with ExitStack() as stack:
         stack.enter_context(attention_backend(AttentionBackendName.NATIVE))
@@ -72,5 +72,5 @@ def cores_replaced(attentions: list[nn.Module], cores: Sequence[Core]) -> Iterat
             stock = attention.processor
             if getattr(stock, "_attention_backend", None) is not None:
                 stack.enter_context(shadowed(stock, "_attention_backend", None))
-            stack.enter_context(shadowed(attention, "processor", wrapper_of(type(stock))(stock, core)))
+            stack.enter_context(shadowed(attention, "processor", wrapper_of(stock.__class__)(stock, core)))
         yield

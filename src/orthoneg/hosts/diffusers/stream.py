@@ -31,7 +31,7 @@ class Stream:
         self.missed = False
 
     @contextmanager
-    def attached(self) -> Iterator["Stream"]:
+    def attached(self) -> Iterator[None]:
         blocks = self.family.joint_blocks()
         with ExitStack() as stack:
             stack.enter_context(cores_replaced(self.family.attentions(), [self] * len(blocks)))
@@ -39,7 +39,7 @@ class Stream:
                 join = partial(self.join, parameter_names(type(block).forward))
                 stack.enter_context(block.register_forward_pre_hook(join, with_kwargs=True))
                 stack.enter_context(block.register_forward_hook(self.leave, prepend=True))
-            yield self
+            yield
 
     def join(self, names: tuple[str, ...], block: nn.Module, args: Any, kwargs: Inputs) -> tuple[Any, Inputs]:
         inputs = by_name(names, args, kwargs)

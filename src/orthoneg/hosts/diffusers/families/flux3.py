@@ -13,7 +13,7 @@ from ..patching import Inputs
 
 class Flux3(Family):
     name = "FLUX.3"
-    pipelines = ("Flux3ModularPipeline",)
+    pipelines = ("Flux3ModularPipeline", "Flux3DistilledModularPipeline")
     blocks = ("single_transformer_blocks",)
     always_encodes = False
 

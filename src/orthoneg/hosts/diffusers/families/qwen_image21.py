@@ -59,7 +59,7 @@ class QwenImage21(Family):
     def check(self, call: Call) -> None:
         reasons = {
             "with a condition image: its tokens lie inside the causal text": len(call.inputs["img_shapes"][0]) > 1,
-            "without causal_condition: its text would change at every step": not self.transformer.config.causal_condition,
+            "without causal_condition: its text would change each step": not self.transformer.config.causal_condition,
             "with a step cache: the negative's own pass would count as a step": has_step_cache(self.transformer),
             "with the flex attention processor: use QwenImage21AttnProcessor": any(
                 "Flex" in type(attention.processor).__name__ for attention in self.attentions()
@@ -102,11 +102,11 @@ class QwenImage21(Family):
     @contextmanager
     def guiding(self, call: Call, negatives: list[list[Prepared]], rule: Rule, multiple: int) -> Iterator[Report]:
         if "keys" not in call.memo:
-            batches = [batch([row.text for row in rows], multiple) for rows in negatives]
-            call.memo["keys"] = [
-                [Keys(*both[:, :, block].permute(2, 0, 3, 1, 4).contiguous(), shape.bias) for both, shape in batches]
-                for block in range(len(self.joint_blocks()))
-            ]
+            concepts = []
+            for rows in negatives:
+                stacked, shape = batch([row.text for row in rows], multiple)
+                concepts.append([Keys(k, v, shape.bias) for k, v in stacked.permute(2, 3, 0, 4, 1, 5).contiguous()])
+            call.memo["keys"] = [list(block) for block in zip(*concepts, strict=True)]
         cores = [Beside(self.prompt_length(call.inputs), keys, rule) for keys in call.memo["keys"]]
         outcome = Outcome()
         with cores_replaced(self.attentions(), cores):

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs the tests that need a GPU, then the speed benchmark at full size, with the Python on PATH.
+# Where there is no network, first put the wheels that it lacks in .whl/.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+site=$(mktemp -d)
+if compgen -G '.whl/*.whl' >/dev/null; then
+    python3 -m pip install --quiet --no-index --no-deps --target "$site" .whl/*.whl
+fi
+export PYTHONPATH="src:$site" PYTHONUNBUFFERED=1
+status=0
+python3 -m pytest --quiet -m gpu || status=1
+python3 -m orthoneg speed
+python3 -m orthoneg speed --size 512x512 --text-length 256
+python3 -m orthoneg speed --compile
+exit $status

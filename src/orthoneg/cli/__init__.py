@@ -1,0 +1,31 @@
+"""The `orthoneg` command. Nothing here imports torch until there is work for it."""
+
+import sys
+
+import click
+
+from .. import __version__
+from .draw import generate, sweep
+from .reporting import explained
+from .speed import speed
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="orthoneg")
+def orthoneg() -> None:
+    """Negative prompts for FLUX, SD3.5 and other MM-DiT image models.
+
+    \b
+    Try it without a download:
+      orthoneg generate "A bathroom" --negative bathtub --model demo --compare
+    """
+
+
+orthoneg.add_command(generate)
+orthoneg.add_command(sweep)
+orthoneg.add_command(speed)
+
+
+def main(argv: list[str] | None = None) -> None:
+    with explained():
+        sys.exit(orthoneg.main(argv, "orthoneg", standalone_mode=False))

@@ -1,0 +1,96 @@
+"""Options that several commands share."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ..generate.options import DTYPES, OFFLOADS, QUANTIZATIONS, LoadOptions, Lora
+from ..generate.presets import DEFAULT, PRESETS
+from ..generate.request import DENOISE, MAX_SEED, MAX_STEPS, MAX_STRENGTH, SIDES
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class Number(click.FloatRange):
+    """click's own lets NaN through."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return number
+
+
+STRENGTH = Number(0, MAX_STRENGTH)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})[x×*](\d{1,9})", text.lower().replace(" ", ""))
+    if not found or not all(SIDES[0] <= int(side) <= SIDES[1] for side in found.groups()):
+        raise click.BadParameter(f"{text!r} is not WIDTHxHEIGHT with each side from {SIDES[0]} to {SIDES[1]}.")
+    return int(found[1]), int(found[2])
+
+
+def parse_lora(text: str) -> Lora:
+    file, colon, scale = text.rpartition(":")
+    if not colon or text.endswith(".safetensors"):  # a colon may be a drive's
+        return Lora(Path(text).expanduser())
+    return Lora(Path(file).expanduser(), Number(-100, 100).convert(scale, None, None))
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+size_option = click.option(
+    "--size", type=parse_size, metavar="WxH", help=f"Each side {SIDES[0]} to {SIDES[1]}.  [default: the model's]"
+)
+loading_options = options(
+    click.option(
+        "-m",
+        "--model",
+        help=f"A Hub id, a folder, a transformer file, or one of: {', '.join(PRESETS)}.  [default: {DEFAULT}]",
+    ),
+    click.option("--transformer", type=FILE, help="A .safetensors or .gguf file to use as the model's transformer."),
+    click.option("--lora", "loras", type=parse_lora, multiple=True, metavar="FILE[:SCALE]", help="May be repeated."),
+    click.option("--quantize", type=click.Choice(QUANTIZATIONS), help="The transformer and the large text encoder."),
+    click.option("--offload", type=click.Choice(OFFLOADS), default="auto", help="[default: by the free memory]"),
+    click.option("--device", help="Such as cuda:1, mps or cpu.  [default: the best there is]"),
+    click.option("--dtype", type=click.Choice(DTYPES), help="[default: by the device]"),
+    click.option("--compile", is_flag=True, help="Compile the model's blocks: a slow first step, then faster ones."),
+)
+negative_option = click.option(
+    "-n", "--negative", multiple=True, help="What to keep out. Several concepts: join them with commas, or repeat this."
+)
+drawing_options = options(
+    click.option("--seed", type=click.IntRange(0, MAX_SEED), help="[default: random; it is always reported]"),
+    click.option("--steps", type=click.IntRange(1, MAX_STEPS), help="[default: the model's]"),
+    size_option,
+    click.option("--guidance", type=Number(0, 100), help="The model's own guidance scale.  [default: the model's]"),
+    click.option("--start-step", type=click.IntRange(0), help="The first guided step.  [default: steps * 2 // 28]"),
+    click.option("--end-step", type=click.IntRange(1), help="The first step after it that is not guided."),
+    click.option("--exact", is_flag=True, help="Do not fold the negative's padding. Slower in 16 bits."),
+    click.option("--image", type=FILE, help="A picture to start from, or to use as a reference."),
+    click.option("--denoise", type=Number(0, 1), help=f"The share of --image to redraw.  [default: {DENOISE}]"),
+    click.option("-o", "--output", type=click.Path(path_type=Path), help="A .png file.  [default: named after PROMPT]"),
+    click.option("--force", is_flag=True, help="Replace the output if it exists."),
+)
+
+
+def take_load_options(given: dict[str, Any], **more: Any) -> LoadOptions:
+    """Remove the loading options from a command's arguments."""
+    return LoadOptions(
+        **{field.name: given.pop(field.name) for field in fields(LoadOptions) if field.name in given} | more
+    )

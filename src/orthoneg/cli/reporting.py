@@ -1,0 +1,61 @@
+"""What the command says on standard error: notes, warnings, and one line for a failure."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from ..errors import OrthonegError, first_line
+
+OUT_OF_MEMORY = (
+    "out of memory. Next try --offload model; if that is what ran, --offload group. "
+    "--quantize 4bit and a smaller --size need less too."
+)
+
+
+class Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+def fail(message: str, status: int = 1) -> NoReturn:
+    click.echo(f"error: {' '.join(message.split())}", err=True)
+    sys.exit(status)
+
+
+def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    click.echo(f"warning: {message}", err=True)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # its notices of optional parts would only confuse
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # likewise
+    log, handler = logging.getLogger("orthoneg"), Notes()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            yield
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        fail("interrupted", 130)
+    except OrthonegError as error:
+        fail(f"{error.option}: {error}" if error.option else str(error))
+    except (MemoryError, RuntimeError) as error:
+        # torch raises a plain RuntimeError for this on a CPU and on MPS.
+        if isinstance(error, MemoryError) or any(x in first_line(error) for x in ("out of memory", "allocate memory")):
+            fail(OUT_OF_MEMORY)
+        raise
+    finally:
+        log.removeHandler(handler)

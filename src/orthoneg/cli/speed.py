@@ -1,0 +1,128 @@
+"""`orthoneg speed`."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..errors import OrthonegError
+from ..generate.options import LoadOptions
+from ..generate.request import Request
+from .options import loading_options, size_option, take_load_options
+
+if TYPE_CHECKING:
+    from ..bench.speed import Report
+
+FAMILIES = ("flux", "sd3.5", "z-image", "flux2", "qwen-image", "krea2", "chroma", "qwen-image-2.1", "flux3")
+FORMS = ("unguided", "default", "exact", "two-branch", "cfg")
+CPU_BLOCKS = 3
+RANDOM_ONLY = ("family", "blocks", "text_length", "negative_tokens")
+
+
+@click.command()
+@click.option("--family", type=click.Choice(FAMILIES), help="Random weights of this shape.  [default: flux]")
+@click.option("--blocks", type=click.IntRange(1, 100), help=f"[default: all on a GPU, {CPU_BLOCKS} on a CPU]")
+@click.option("--text-length", type=click.IntRange(8, 512), help="Tokens, with padding.  [default: the family's]")
+@click.option("--negative-tokens", type=click.IntRange(1, 512), help="Without padding.  [default: 3]")
+@click.option("-n", "--negative", help="With --model.  [default: bathtub]")
+@size_option
+@click.option("--batch", type=click.IntRange(1, 64), default=1, show_default=True)
+@click.option("--rounds", type=click.IntRange(1, 1000), default=5, show_default=True)
+@click.option("--form", "forms", type=click.Choice(FORMS), multiple=True, help="Time only these beside the stock step.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@loading_options
+def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool, **given: Any) -> None:
+    """Time a guided step against the plain one.
+
+    Without --model it builds random weights of a family's real shape, and needs no download.
+    """
+    loading = take_load_options(given)
+    real = model is not None or loading.transformer is not None
+    unused = {name: given[name] for name in RANDOM_ONLY} if real else {"negative": given["negative"]}
+    unused |= (
+        {} if real else {"lora": loading.loras, "quantize": loading.quantize, "offload": loading.offload != "auto"}
+    )
+    if name := next((name for name, value in unused.items() if value), None):
+        raise OrthonegError(
+            "applies only to random weights" if real else "needs --model", f"--{name.replace('_', '-')}"
+        )
+
+    from ..bench.speed import measure
+
+    family, call, negative, about = real_model(model, loading, given) if real else random_weights(loading, given)
+    report = measure(family, call, negative, list(forms or FORMS), rounds)
+    about |= describe(family.prompt_embeds(call.inputs)) | {"compiled": loading.compile, "rounds": rounds}
+    if as_json:
+        click.echo(json.dumps(about | asdict(report), indent=2))
+    else:
+        show(report, about, real)
+
+
+def real_model(name: str | None, loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
+    from ..bench.speed import first_call
+    from ..generate.drawing import with_defaults
+    from ..generate.loading import open_model, resolve
+
+    request = Request("A bathroom", (given["negative"] or "").strip() or "bathtub", size=given["size"])
+    source, loading = resolve(name, loading)
+    request.for_preset(source.preset)
+    model = open_model(source, loading)
+    model.pipe.set_progress_bar_config(disable=True)
+    about = {"model": model.record["model"], "size": with_defaults(model, request, None).size}
+    return *first_call(model, request, given["batch"]), request.negative, about
+
+
+def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
+    import torch
+
+    from ..bench import shapes
+    from ..generate.placement import choose_device, choose_dtype
+    from ..hosts.diffusers.compiling import compile_blocks
+
+    name, (width, height) = given["family"] or "flux", given["size"] or (1024, 1024)
+    shape, words = shapes.SHAPES[name], given["negative_tokens"] or 3
+    text = given["text_length"] or shape.text
+    if width % 32 or height % 32:
+        raise OrthonegError("width and height must be multiples of 32", "--size")
+    if shape.padded and words > text:
+        raise OrthonegError(f"more than the text's length of {text}", "--negative-tokens")
+    device = choose_device(loading.device, tiny=False)
+    dtype = getattr(torch, loading.dtype) if loading.dtype else choose_dtype(device, small=False)
+    blocks = shapes.block_counts(shape, given["blocks"] or (CPU_BLOCKS if device.type == "cpu" else None))
+    torch.manual_seed(0)
+    sizes = shapes.Sizes(given["batch"], height // 16, width // 16, text, torch.zeros(0, dtype=dtype, device=device))
+    family, call, negative = shapes.random_call(shape, blocks, sizes, words)
+    if loading.compile:
+        compile_blocks(family)
+    about = {"model": f"{name} with random weights and {sum(blocks.values())} blocks", "size": (width, height)}
+    return family, call, negative, about
+
+
+def describe(text: Any) -> dict[str, Any]:
+    import torch
+
+    hardware = torch.cuda.get_device_name(text.device) if text.is_cuda else text.device.type
+    return {
+        "batch": len(text),
+        "text_tokens": text.shape[1],
+        "dtype": str(text.dtype).removeprefix("torch."),
+        "device": f"cpu, {torch.get_num_threads()} threads" if text.is_cpu else hardware,
+        "torch": torch.__version__,
+    }
+
+
+def show(report: "Report", about: dict[str, Any], real: bool) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    click.echo("; ".join(f"{key.replace('_', ' ')}: {value}" for key, value in about.items()))
+    table = Table("form", "seconds", "÷ stock", "spread", "FLOPs", "peak GB", "÷ stock", box=box.SIMPLE)
+    for t in report.timings:
+        times = f"{t.seconds:.4g}", f"{t.ratio:.3f}", f"{t.lowest:.3f}-{t.highest:.3f}"
+        table.add_row(t.form, *times, f"{t.flops:.3f}", f"{t.peak_bytes / 1e9:.2f}", f"{t.memory:.3f}")
+    Console().print(table)
+    click.echo(f"The negative has {report.negative_tokens} tokens, and takes {report.preparation:.3f} s a picture.")
+    if real and report.folding_error is not None:
+        click.echo(f"The default output is {report.folding_error:.2%} of the guidance's effect from the exact one.")

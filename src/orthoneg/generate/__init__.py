@@ -1,0 +1,1 @@
+"""Loading models, drawing with them and saving the pictures."""

@@ -1,0 +1,105 @@
+"""Reading, arranging and saving pictures."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL.PngImagePlugin import PngInfo
+
+from ..errors import OrthonegError, first_line
+
+FORMAT = 1  # of the settings in a PNG
+KEY = "orthoneg"
+ENLARGEMENT = 8
+MAX_PIXELS = 64_000_000  # of a picture that is read
+
+
+def read_image(path: Path) -> Image.Image:
+    """As a viewer shows it: upright, in RGB, over white."""
+    try:
+        with Image.open(path) as file:
+            if file.width * file.height > MAX_PIXELS:
+                raise OSError(f"it has more than {MAX_PIXELS // 10**6} megapixels")
+            image = ImageOps.exif_transpose(file)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise OrthonegError(f"cannot read {path}: {first_line(error)}", "--image") from error
+    if image.mode.startswith("I"):  # 16-bit grey, which conversion would clip to white
+        image = image.convert("I").point(lambda level: level * (1 / 257))
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def fitted(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    return ImageOps.fit(image, size, Image.Resampling.LANCZOS)
+
+
+def enlarged(picture: Image.Image) -> Image.Image:
+    return picture.resize((picture.width * ENLARGEMENT, picture.height * ENLARGEMENT), Image.Resampling.NEAREST)
+
+
+def strip(pictures: Sequence[Image.Image], labels: Sequence[str], title: str) -> Image.Image:
+    """Pictures of one size side by side, under a title, each above its label."""
+    width, height = pictures[0].size
+    font = ImageFont.load_default(max(12, width // 18))
+    band, gap = max(24, width // 9), max(2, width // 48)
+    sheet = Image.new("RGB", (len(pictures) * (width + gap) + gap, height + 2 * band), "white")
+    canvas = ImageDraw.Draw(sheet)
+
+    def write(text: str, x: float, y: float, room: int) -> None:
+        text = " ".join(text.split())[:300]
+        while len(text) > 4 and canvas.textlength(text, font) > room:
+            text = text[:-4] + "..."
+        canvas.text((x, y), text, "black", font, anchor="mm")
+
+    write(title, sheet.width / 2, band / 2, sheet.width - 2 * gap)
+    for index, (picture, label) in enumerate(zip(pictures, labels, strict=True)):
+        left = gap + index * (width + gap)
+        sheet.paste(picture, (left, band))
+        write(label, left + width / 2, height + 1.5 * band, width)
+    return sheet
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    scratch = path.parent / f".orthoneg-{secrets.token_hex(8)}.tmp"
+    try:
+        try:
+            yield scratch
+        finally:
+            scratch.unlink(missing_ok=True)
+    except FileExistsError as error:
+        raise OrthonegError(f"{path} exists already; add --force to replace it", "--output") from error
+    except OSError as error:
+        raise OrthonegError(f"cannot write {path}: {error.strerror or error}", "--output") from error
+
+
+def check_writable(path: Path, force: bool) -> None:
+    """Find out before the long work whether `save` would fail."""
+    with scratch_beside(path) as scratch:
+        if path.is_dir():
+            raise OSError("it is a folder")
+        if path.suffix.lower() != ".png":
+            raise OSError("its name must end in .png, the format that keeps the settings")
+        if not path.parent.is_dir():
+            raise OSError(f"there is no folder {path.parent}")
+        if os.path.lexists(path) and not force:
+            raise FileExistsError
+        scratch.touch()
+
+
+def save(picture: Image.Image, path: Path, settings: dict[str, Any], force: bool) -> None:
+    """Write the whole file or nothing."""
+    info = PngInfo()
+    info.add_itxt(KEY, json.dumps({"format": FORMAT} | settings, ensure_ascii=False))
+    with scratch_beside(path) as scratch:
+        with scratch.open("wb") as file:
+            picture.save(file, "PNG", pnginfo=info)
+            file.flush()
+            os.fsync(file.fileno())
+        if not force:
+            path.touch(exist_ok=False)  # claims the name, or fails if someone took it while we drew
+        scratch.replace(path)

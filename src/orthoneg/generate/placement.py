@@ -1,0 +1,84 @@
+"""Where a model runs, at what precision, and how much of it waits in main memory."""
+
+from typing import Any
+
+import torch
+from diffusers.hooks import apply_group_offloading
+from torch import nn
+
+from ..errors import OrthonegError, first_line
+
+HEADROOM = 3e9  # bytes for activations and the decoder, at about 1024²
+
+
+def choose_device(name: str | None, tiny: bool) -> torch.device:
+    if name is None:
+        found = None if tiny else torch.accelerator.current_accelerator(check_available=True)
+        return found or torch.device("cpu")
+    try:
+        torch.zeros(1, device=name).item()
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise OrthonegError(f"cannot use the device {name!r}: {first_line(error)}", "--device") from error
+    return torch.device(name)
+
+
+def choose_dtype(device: torch.device, small: bool) -> torch.dtype:
+    if small and device.type == "cpu":
+        return torch.float32
+    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < 8:
+        return torch.float16  # no fast bfloat16 before Ampere
+    return torch.bfloat16
+
+
+def modules_of(pipe: Any) -> dict[str, nn.Module]:
+    return {name: part for name, part in pipe.components.items() if isinstance(part, nn.Module)}
+
+
+def free_memory(device: torch.device) -> float | None:
+    """Bytes that the model could use; None where the device has no memory of its own."""
+    if device.type in ("cpu", "mps"):
+        return None
+    # What this process holds counts as free: quantised weights are loaded straight onto the device.
+    backend = torch.get_device_module(device)
+    return backend.mem_get_info(device)[0] + backend.memory_reserved(device)
+
+
+def choose_offload(sizes: list[int], free: float | None) -> str:
+    """The fastest mode that fits, given each component's bytes."""
+    if free is None or sum(sizes) + HEADROOM <= free:
+        return "none"
+    return "model" if max(sizes) + HEADROOM <= free else "group"
+
+
+def place(pipe: Any, device: torch.device, offload: str) -> str:
+    """Returns the mode used, with the reason if it was chosen here."""
+    modules, reason = modules_of(pipe), ""
+    if offload == "auto":
+        sizes, free = [sum(p.nbytes for p in m.parameters()) for m in modules.values()], free_memory(device)
+        offload = choose_offload(sizes, free)
+        offload = "group" if is_modular(pipe) and offload == "model" else offload
+        reason = "" if free is None else f" ({sum(sizes) / 1e9:.1f} GB of weights, {free / 1e9:.1f} GB free)"
+    elif device.type == "cpu" and offload != "none":
+        offload, reason = "none", " (on a CPU there is nowhere to offload to)"
+    apply_offload(pipe, device, offload)
+    return offload + reason
+
+
+def is_modular(pipe: Any) -> bool:
+    return not hasattr(pipe, "enable_model_cpu_offload")
+
+
+def apply_offload(pipe: Any, device: torch.device, offload: str) -> None:
+    if offload == "none":
+        pipe.to(device)
+    elif offload == "group":
+        for name, module in modules_of(pipe).items():
+            if name == "vae":  # small, and not called through its forward
+                module.to(device)
+            else:
+                options = {"use_stream": device.type == "cuda", "low_cpu_mem_usage": True}
+                apply_group_offloading(module, device, offload_type="leaf_level", **options)
+    elif is_modular(pipe):
+        raise OrthonegError("a modular pipeline can be offloaded only by group", "--offload")
+    else:
+        getattr(pipe, f"enable_{offload}_cpu_offload")(device=device)

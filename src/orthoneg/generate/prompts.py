@@ -1,0 +1,63 @@
+"""A prompt file: one prompt a line, or a table of prompts with their own negatives, strengths and seeds."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import OrthonegError
+from .request import MAX_SEED, MAX_STRENGTH, Request
+from .tables import Row, find_header, read_table, read_text
+
+MAX_PROMPTS = 10_000
+TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+COLUMNS = {
+    "prompt": ("prompt", "prompts", "positive", "positive prompt"),
+    "negative": ("negative", "negatives", "negative prompt", "negative prompts", "target", "suppression target",
+                 "missing element"),
+    "strength": ("strength",),
+    "seed": ("seed",),
+}  # fmt: skip
+
+
+def read_prompts(path: Path, base: Request) -> list[tuple[str, Request]]:
+    """Each row's place in the file, and its request. `base` supplies what a row leaves empty."""
+    try:
+        rows = read_rows(read_text(path), path.suffix.lower())
+        if not 0 < len(rows) <= MAX_PROMPTS:
+            raise OrthonegError(f"it has {len(rows)} prompts, and must have 1 to {MAX_PROMPTS}")
+        return [(row.place, request_for(row, base)) for row in rows]
+    except OrthonegError as error:
+        raise OrthonegError(f"{path}: {error}", "--prompts") from error
+
+
+def read_rows(text: str, suffix: str) -> list[Row]:
+    header = None if suffix in TABLES else find_header(text.partition("\n")[0], COLUMNS)
+    if suffix in TABLES or (header and len(header[2]) > 1):
+        return read_table(text, suffix, COLUMNS)
+    lines = [(f"line {number}", line.strip()) for number, line in enumerate(text.split("\n"), 1)][bool(header) :]
+    if tabbed := [place for place, line in lines if "\t" in line]:
+        raise OrthonegError(
+            f"{tabbed[0]} has a tab. If this is a table, give it a header such as 'prompt<tab>negative'"
+        )
+    return [Row(place, {"prompt": line}) for place, line in lines if line]
+
+
+def request_for(row: Row, base: Request) -> Request:
+    values = {field: value for field, value in row.values.items() if value}
+    if "prompt" not in values:
+        raise OrthonegError(f"{row.place} has no prompt")
+    changes: dict[str, object] = dict(values)
+    for field, kind, limit in (("strength", float, MAX_STRENGTH), ("seed", int, MAX_SEED)):
+        if field in values:
+            try:
+                changes[field] = number = kind(values[field])
+            except ValueError:
+                number = -1
+            if not 0 <= number <= limit:
+                like = "2.5" if kind is float else "42"
+                raise OrthonegError(
+                    f"{row.place}: the {field} {values[field]!r} is not a number from 0 to {limit}, written like {like}"
+                )
+    try:
+        return replace(base, **changes)  # type: ignore[arg-type]
+    except OrthonegError as error:
+        raise OrthonegError(f"{row.place}: {error}") from error

@@ -1,0 +1,66 @@
+"""What to draw. Imports nothing heavy, so that a wrong request is refused before any model loads."""
+
+from dataclasses import dataclass, replace
+
+from ..demo.world import check_words
+from ..errors import OrthonegError
+from .presets import Preset
+
+MAX_SEED = 2**63 - 1
+MAX_STEPS = 500
+MAX_STRENGTH = 100
+MAX_CHARACTERS = 10_000
+SIDES = (16, 4096)
+DENOISE = 0.6
+
+
+@dataclass(frozen=True)
+class Request:
+    """None means the model's or the method's own default."""
+
+    prompt: str
+    negative: str = ""
+    seed: int = 0
+    strength: float | None = None
+    start_step: int | None = None
+    end_step: int | None = None
+    method: str = "orthogonal"
+    exact: bool = False
+    steps: int | None = None
+    guidance: float | None = None
+    size: tuple[int, int] | None = None
+    image: str | None = None  # the name of the picture to start from
+    denoise: float | None = None
+
+    def __post_init__(self) -> None:
+        for text, option in self.texts():
+            if len(text) > MAX_CHARACTERS:
+                raise OrthonegError(f"the text has {len(text)} characters; the limit is {MAX_CHARACTERS}", option)
+            if any("\ud800" <= character <= "\udfff" for character in text):
+                raise OrthonegError("the text is not valid UTF-8", option)
+
+    def texts(self) -> list[tuple[str, str]]:
+        return [(self.prompt, "PROMPT"), (self.negative, "--negative")]
+
+    def for_preset(self, preset: Preset) -> "Request":
+        """Check the request against the model, and take the model's settings where it has none."""
+        if preset.native_side:
+            for text, option in self.texts():
+                check_words(text, option)
+            if self.size not in (None, (preset.native_side,) * 2):
+                side = preset.native_side
+                raise OrthonegError(f"the demo model draws only {side}x{side}, and saves it enlarged", "--size")
+        if self.size and any(side % preset.multiple for side in self.size):
+            raise OrthonegError(f"width and height must be multiples of {preset.multiple} for this model", "--size")
+        if self.guidance is not None and preset.guidance is None:
+            raise OrthonegError("this model has no guidance scale", "--guidance")
+        steps, denoise = self.steps or preset.steps, self.denoise
+        if self.image is not None and preset.img2img != preset.pipeline:
+            denoise = DENOISE if denoise is None else denoise
+            if steps * denoise < 1:
+                raise OrthonegError(f"{denoise:g} of {steps} steps is less than one step", "--denoise")
+        elif denoise is not None:
+            reason = "this model takes --image as a reference, and starts from noise" if self.image else "needs --image"
+            raise OrthonegError(reason, "--denoise")
+        guidance = preset.guidance if self.guidance is None else self.guidance
+        return replace(self, steps=steps, guidance=guidance, denoise=denoise)

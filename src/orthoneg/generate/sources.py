@@ -1,0 +1,106 @@
+"""Finds a model by its name, and fetches it."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download, model_info, try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntryNotFoundError
+from huggingface_hub.utils import httpx, validate_repo_id  # type: ignore[attr-defined]
+
+from ..errors import OrthonegError, first_line
+from .presets import PRESETS, Preset, preset_for
+
+log = logging.getLogger("orthoneg")
+
+INDEXES = ("model_index.json", "modular_model_index.json")
+TRY_DEMO = "To try orthoneg without a download, use --model demo."
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str  # a folder or a Hub id
+    preset: Preset
+
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.location).is_dir()
+
+
+@contextmanager
+def reaching(repo: str) -> Iterator[None]:
+    """Turn a failure of the Hub into advice."""
+    try:
+        yield
+    except GatedRepoError as error:
+        advice = f"{repo} is gated. Accept its licence at https://huggingface.co/{repo} and run `hf auth login`."
+        raise OrthonegError(f"{advice} {TRY_DEMO}", "--model") from error
+    except (OSError, httpx.HTTPError) as error:
+        raise OrthonegError(
+            f"cannot download {repo} ({first_line(error.__cause__ or error)}). Check the name, your connection and "
+            f"your disk; if it is gated, accept its licence at https://huggingface.co/{repo} and run `hf auth login`. "
+            + TRY_DEMO,
+            "--model",
+        ) from error
+
+
+def read_json(location: str, *names: str) -> dict[str, Any]:
+    """The first of `names` that a folder or a Hub repository has; empty if it has none."""
+    if Path(location).is_dir():
+        paths = [path for name in names if (path := Path(location, name)).is_file()]
+    else:
+        paths = [Path(hit) for name in names if isinstance(hit := try_to_load_from_cache(location, name), str)]
+        for name in names:
+            with reaching(location), suppress(RemoteEntryNotFoundError):
+                paths = paths or [Path(hf_hub_download(location, name))]
+    try:
+        return dict(json.loads(paths[0].read_bytes())) if paths else {}
+    except (TypeError, ValueError) as error:
+        raise OrthonegError(f"{paths[0]} is not a JSON object: {first_line(error)}", "--model") from error
+
+
+def find_source(name: str) -> Source:
+    """`name` is a preset, a folder or a Hub id. Downloads no more than two small files."""
+    if preset := PRESETS.get(name) or next((p for p in PRESETS.values() if p.source == name), None):
+        return Source(preset.source, preset)
+    location = str(Path(name).expanduser()) if name.startswith("~") else name
+    if not name or not (Path(location).is_dir() or is_hub_id(name)):
+        raise OrthonegError(f"{name!r} is not a folder, a Hub id or one of {', '.join(PRESETS)}", "--model")
+    if not (index := read_json(location, *INDEXES)):
+        raise OrthonegError(f"{name} is not a diffusers pipeline: it has no {INDEXES[0]}", "--model")
+    title = Path(location).resolve().name
+    if not (preset := preset_for(title, index, read_json(location, "transformer/config.json"))):
+        kinds = ", ".join(dict.fromkeys(preset.pipeline for preset in PRESETS.values()))
+        raise OrthonegError(f"{name} is a {index.get('_class_name')}; these can be loaded: {kinds}", "--model")
+    return Source(location, preset)
+
+
+def is_hub_id(name: str) -> bool:
+    try:
+        validate_repo_id(name)
+    except HFValidationError:
+        return False
+    return "/" in name
+
+
+def announce(source: Source) -> None:
+    """Say what is about to be downloaded, unless that has been done before, and check that it can be."""
+    weights = "vae/diffusion_pytorch_model.safetensors"  # every family has this file
+    if source.is_folder or isinstance(try_to_load_from_cache(source.location, weights), str):
+        return
+    repo, known = source.location, source.location == source.preset.source
+    gigabytes, licence = (source.preset.gigabytes, source.preset.licence) if known else (None, None)
+    size = f"about {gigabytes} GB"
+    if gigabytes is None:
+        with reaching(repo):
+            info = model_info(repo, files_metadata=True)
+        total = sum(file.size or 0 for file in info.siblings or [] if "/" in file.rfilename)
+        size = f"up to {total / 1e9:.1f} GB" if total else "size unknown"
+        card = info.card_data.to_dict() if info.card_data else {}
+        licence = licence or card.get("license_name") or card.get("license")
+    log.warning("Downloading %s: %s. Licence: %s.", repo, size, licence or f"see https://huggingface.co/{repo}")
+    read_json(repo, "transformer/config.json")  # one small file, so that a refusal comes with the Hub's own reason

@@ -1,0 +1,172 @@
+"""The command, on the embedded model."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from saved import panels, pixels, settings
+
+from orthoneg.demo import art
+from orthoneg.demo.reader import read
+from orthoneg.generate import drawing, loading
+
+BATHROOM = ("A bathroom", "--negative", "bathtub", "--model", "demo")
+
+
+def has_bathtub(array):
+    return read(Image.fromarray(array)).has("bathtub")
+
+
+@pytest.fixture
+def no_loading(monkeypatch):
+    monkeypatch.setattr(loading, "open_model", lambda *_: pytest.fail("loaded the model"))
+
+
+def test_compare_shows_the_plain_and_the_guided_picture(cli):
+    assert cli("generate", *BATHROOM, "--seed", 1, "--compare", "-o", "both.png").out == "Saved both.png (seed 1)\n"
+    cli("generate", *BATHROOM, "--seed", 1, "-o", "guided.png")
+    cli("generate", "A bathroom", "-m", "demo", "--seed", 1, "-o", "plain.png")
+    plain, guided = panels("both.png", 2)
+    assert (has_bathtub(plain), has_bathtub(guided)) == (True, False)
+    assert np.array_equal(plain, pixels("plain.png"))
+    assert np.array_equal(guided, pixels("guided.png"))
+
+
+def test_the_stored_settings_draw_the_same_picture(cli):
+    result = cli("generate", *BATHROOM, "-n", "mirror", "--steps", 14)
+    name, seed = re.fullmatch(r"Saved (\S+) \(seed (\d+)\)\n", result.out).groups()
+    stored = settings(name)
+    wanted = {"format": 1, "seed": int(seed), "negative": "bathtub, mirror", "strength": 4, "start_step": 1}
+    assert stored.items() >= (wanted | {"model": "demo", "size": [48, 48]}).items()
+    assert stored["versions"]["torch"] == torch.__version__
+    assert "100%" in result.err
+    keys = ("negative", "model", "seed", "strength", "steps", "start_step")
+    cli("generate", stored["prompt"], *(f"--{key.replace('_', '-')}={stored[key]}" for key in keys))
+    assert Path(name.replace(".png", "-2.png")).read_bytes() == Path(name).read_bytes()
+
+
+def test_sweep(cli):
+    cli("sweep", *BATHROOM, "--seed", 1, "--strengths", "0, 0.1,4", "-o", "sweep.png")
+    assert [has_bathtub(panel) for panel in panels("sweep.png", 3)] == [True, True, False]
+    assert settings("sweep.png")["strengths"] == [0, 0.1, 4]
+
+
+def test_img2img_keeps_the_scene(cli):
+    Image.fromarray(art.paint("beach", {(1, 0): "umbrella"})).resize((480, 480), 0).save("beach.jpg")
+    cli(
+        "generate", "", "-n", "sofa", "-m", "demo", "--seed", 0, "--image", "beach.jpg", "--denoise", 0.3, "-o", "o.png"
+    )
+    reading = read(Image.open("o.png"))
+    assert (reading.scene, reading.objects) == ("beach", {(1, 0): "umbrella"})
+    assert settings("o.png").items() >= {"image": "beach.jpg", "denoise": 0.3}.items()
+
+
+def test_a_file_is_replaced_only_by_force(cli, refusal):
+    Path("mine.png").write_text("precious")
+    assert "--force" in refusal("generate", *BATHROOM, "-o", "mine.png")
+    assert Path("mine.png").read_text() == "precious"
+    assert cli("generate", *BATHROOM, "-o", "mine.png", "--force").status == 0
+    assert [path.name for path in Path().iterdir()] == ["mine.png"]
+    assert pixels("mine.png").shape == (384, 384, 3)
+
+
+def test_a_file_that_appears_while_drawing_is_kept(refusal, monkeypatch):
+    draw = drawing.draw
+    monkeypatch.setattr(drawing, "draw", lambda *a: Path("late.png").write_text("precious") and draw(*a))
+    assert "exists already" in refusal("generate", *BATHROOM, "-o", "late.png")
+    assert [path.read_text() for path in Path().iterdir()] == ["precious"]
+
+
+def test_a_failed_write_leaves_the_old_file(refusal, monkeypatch):
+    def full(picture, file, *_, **__):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    Path("mine.png").write_text("precious")
+    monkeypatch.setattr(Image.Image, "save", full)
+    assert "No space left" in refusal("generate", *BATHROOM, "-o", "mine.png", "--force")
+    assert [path.read_text() for path in Path().iterdir()] == ["precious"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *[("--strength", value) for value in ("nan", "inf", "-1", "101", "strong")],
+        *[("--size", value) for value in ("512", "0x0", "99999x16", "64x64", "48x-48")],
+        *[("--steps", value) for value in ("0", "501", "1.5")],
+        *[("--seed", value) for value in ("-1", str(2**64))],
+        *[("--output", value) for value in ("missing/a.png", "a.jpg", ".", "x" * 300 + ".png")],
+        *[("--model", value) for value in ("flux-shnell", "./missing", "", "missing.gguf", ".")],
+        *[("--negative", value) for value in ("dragon", "a " * 6000, "\udcff")],
+        ("--start-step", "12"),
+        ("--end-step", "13"),
+        ("--guidance", "3"),
+        ("--denoise", "0.5"),
+        ("--image", __file__),
+        ("--lora", "missing.safetensors:0.5"),
+        ("--lora", "a.safetensors:much"),
+        ("--offload", "sequential", "--quantize", "4bit"),
+        ("--prompts", __file__),
+    ],
+    ids=lambda arguments: ascii(" ".join(arguments))[:30],
+)
+@pytest.mark.usefixtures("no_loading")
+def test_bad_input_gets_one_line_that_names_the_option(refusal, arguments):
+    assert arguments[0] in refusal("generate", *BATHROOM, *arguments)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("arguments", [("generate", "--compare"), ("generate", "--strength=3"), ("sweep", "-n", " ")])
+@pytest.mark.usefixtures("no_loading")
+def test_guidance_without_a_negative_is_refused(refusal, arguments):
+    assert "--negative" in refusal(*arguments, "A bathroom", "-m", "demo")
+
+
+def test_a_missing_device_is_refused(refusal):
+    assert "--device" in refusal("generate", *BATHROOM, "--device", "cuda:99")
+
+
+@pytest.mark.parametrize(
+    ("failure", "advice"),
+    [
+        (lambda: torch.empty(2**50), "--offload model"),
+        (lambda: (_ for _ in ()).throw(torch.OutOfMemoryError("CUDA out of memory.")), "--offload model"),
+        (lambda: (_ for _ in ()).throw(KeyboardInterrupt), "interrupted"),
+    ],
+)
+def test_running_out_of_memory_or_patience(refusal, monkeypatch, failure, advice):
+    monkeypatch.setattr(torch.nn.Linear, "forward", lambda *_: failure())
+    assert advice in refusal("generate", *BATHROOM)
+
+
+def test_an_overflow_is_an_error_and_not_a_black_picture(refusal, monkeypatch):
+    monkeypatch.setattr(torch.nn.GELU, "forward", lambda _, x: x * torch.inf)
+    assert "overflowed" in refusal("generate", *BATHROOM)
+
+
+def test_help_imports_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "orthoneg", "generate", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--negative" in result.stdout
+    assert not re.search(r"\| +(torch|diffusers|transformers|huggingface_hub)$", result.stderr, re.MULTILINE)
+
+
+def test_a_prompt_file_loads_the_model_once(cli, monkeypatch):
+    loads, open_model = [], loading.open_model
+    monkeypatch.setattr(loading, "open_model", lambda *a: loads.append(a) or open_model(*a))
+    Path("p.csv").write_text('prompt,negative,seed\nA bathroom,"bathtub, mirror",\nA beach,,7\n')
+    assert cli("generate", "--prompts", "p.csv", "-m", "demo", "-n", "clouds", "--seed", 1, "-o", "out").status == 0
+    stored = {path.name: settings(path)["negative"] for path in Path("out").iterdir()}
+    assert stored == {"001-a-bathroom-1.png": "bathtub, mirror", "002-a-beach-7.png": "clouds"}
+    assert len(loads) == 1
+
+
+@pytest.mark.usefixtures("no_loading")
+def test_a_bad_row_is_named_before_any_is_drawn(refusal):
+    Path("p.txt").write_text("A bathroom\n\nA castle\n")
+    assert re.search("--prompts: line 3.*'castle'", refusal("generate", "--prompts", "p.txt", "-m", "demo"))

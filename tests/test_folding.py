@@ -1,0 +1,135 @@
+"""Padding folding: exact for equal tokens, bounded for others, and only where design allows it."""
+
+from dataclasses import replace
+from functools import partial
+from unittest import mock
+
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import assert_matches
+from tiny import FAMILIES, flux1
+
+import orthoneg
+from orthoneg.guidance.folding import BUCKET, TOLERANCE, fold
+from orthoneg.hosts.diffusers import family
+
+LENGTH = 128
+
+
+def clustered(seed, kinds, words=3, length=256, noise=0.005):
+    generator = torch.Generator().manual_seed(seed)
+    centres = torch.randn(words + kinds, 48, generator=generator)
+    labels = torch.cat([torch.arange(words), words + torch.arange(length - words) % kinds])
+    return centres[labels] + noise * torch.randn(length, 48, generator=generator), torch.arange(length) < words
+
+
+@given(st.integers(0, 999), st.integers(1, 60), st.integers(1, 40))
+def test_the_shortest_bucket_within_the_tolerance(seed, kinds, words):
+    tokens, real = clustered(seed, kinds, words)
+    folded = fold(tokens, real)
+    assert len(folded.tokens) == -(-(words + kinds) // BUCKET) * BUCKET
+    assert torch.equal(folded.tokens[:words], tokens[:words])
+    assert folded.counts.sum() == len(tokens)
+    nearest = torch.cdist(tokens[words:].double(), folded.tokens[words:].double()).amin(1)
+    assert nearest.norm() / tokens[words:].norm() <= folded.error * 1.001 <= TOLERANCE
+
+
+@pytest.mark.parametrize("arguments", [{"kinds": 253}, {"kinds": 1, "words": 250}, {"kinds": 1, "length": 12}])
+def test_no_folding_where_it_saves_little(arguments):
+    assert fold(*clustered(0, **arguments)) is None
+
+
+def test_it_is_deterministic_and_leaves_the_random_state_alone():
+    tokens, real = clustered(0, 20, noise=0.019)
+    state, first = torch.get_rng_state(), fold(tokens, real)
+    assert torch.equal(torch.get_rng_state(), state)
+    torch.manual_seed(99)
+    assert torch.equal(fold(tokens, real).tokens, first.tokens)
+
+
+def with_equal_padding(pipe, text):
+    """The padding is copies of three tokens, in unequal numbers."""
+    negative = orthoneg.encode(pipe, text, max_sequence_length=LENGTH)
+    tokens, padding = negative.prompt_embeds.clone(), ~negative.mask
+    kinds = 3 * torch.randn(3, tokens.shape[2], generator=torch.Generator().manual_seed(0)).to(tokens)
+    tokens[padding] = kinds[(torch.arange(int(padding.sum())) % 7).clamp_max(2)]
+    return replace(negative, prompt_embeds=tokens)
+
+
+def draw(tiny, pipe, negative, prompt="A bathroom", exact=False, **options):
+    """The latents, and the length of the text in the first block's last call."""
+    lengths = []
+    note = pipe.transformer.transformer_blocks[0].attn.add_k_proj.register_forward_hook
+    with note(lambda _, args, __: lengths.append(args[0].shape[1])), orthoneg.suppress(pipe, negative, exact=exact):
+        return tiny.draw(pipe, prompt, **{"max_sequence_length": LENGTH} | options).float(), lengths[-1]
+
+
+@pytest.mark.parametrize("name", ["flux-dev", "sd3.5-medium", "chroma"])
+def test_folding_identical_tokens_is_exact(name, monkeypatch):
+    monkeypatch.setattr(family, "FOLDED_DTYPES", (torch.float32,))  # in 16 bits, rounding would hide an error
+    tiny, prompts = FAMILIES[name], ["A bathroom", "A beach"]
+    pipe = tiny.build()
+    negatives = [with_equal_padding(pipe, text) for text in ("bathtub", "a red sky , " * 5)]
+    (folded, short), (exact, full) = (draw(tiny, pipe, negatives, prompts, exact) for exact in (False, True))
+    assert full - short >= LENGTH - 48
+    assert_matches(folded, exact, tiny.draw(pipe, prompts, max_sequence_length=LENGTH))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "exact", "riding"),
+    [(torch.bfloat16, False, 16), (torch.float16, False, 16), (torch.bfloat16, True, 128), (torch.float32, False, 128)],
+)
+def test_only_16_bit_pipelines_fold(dtype, exact, riding):
+    tiny = FAMILIES["flux-dev"]
+    pipe = tiny.build().to(dtype)
+    latents, length = draw(tiny, pipe, with_equal_padding(pipe, "bathtub"), exact=exact)
+    assert length == LENGTH + riding
+    assert latents.isfinite().all()
+
+
+def test_masked_padding_is_dropped():
+    tiny = FAMILIES["krea2"]
+    pipe, lengths = tiny.build(), []
+    pipe.transformer.transformer_blocks[0].attn.to_k.register_forward_hook(
+        lambda _, a, __: lengths.append(a[0].shape[1])
+    )
+    with orthoneg.suppress(pipe, "bathtub", start_step=1):
+        tiny.draw(pipe, max_sequence_length=LENGTH)
+    assert lengths[1] - lengths[0] == orthoneg.encode(pipe, "bathtub").mask.sum() < 24
+
+
+def test_the_negative_is_encoded_and_folded_once_a_call():
+    tiny = FAMILIES["flux-dev"]
+    pipe, encodings = tiny.build().to(torch.bfloat16), []
+    pipe.text_encoder_2.register_forward_hook(lambda *_: encodings.append(1))
+    with mock.patch("orthoneg.guidance.texts.fold", wraps=fold) as folding:
+        draw(tiny, pipe, "bathtub", num_images_per_prompt=3, num_inference_steps=5)
+    assert (len(encodings), folding.call_count) == (2, 1)
+
+
+@pytest.mark.download
+def test_with_a_real_t5_folding_errs_far_less_than_bfloat16_does(monkeypatch):
+    """Trained flan-t5-base embeddings in a random-weight FLUX, all else in float32."""
+    monkeypatch.setattr(family, "FOLDED_DTYPES", (torch.float32,))
+    wide = {"joint_attention_dim": 768, "num_attention_heads": 16, "num_layers": 2, "num_single_layers": 4}
+    tiny = replace(FAMILIES["flux-dev"], components=partial(flux1, **wide))
+    pipe, options = tiny.build(), {"max_sequence_length": 512, "num_inference_steps": 1}
+    pipe.tokenizer_2 = transformers.AutoTokenizer.from_pretrained("google/flan-t5-base")
+    full, half = (
+        transformers.T5EncoderModel.from_pretrained("google/flan-t5-base", dtype=dtype)
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    for text in ("bathtub", "blurry, low quality, extra fingers"):
+        pipe.text_encoder_2 = half
+        rounded = orthoneg.encode(pipe, text)
+        pipe.text_encoder_2 = full
+        (exact, _), (folded, length) = (draw(tiny, pipe, text, exact=exact, **options) for exact in (True, False))
+        effect = (exact - tiny.draw(pipe, **options)).norm()
+        by_folding = (folded - exact).norm() / effect
+        by_bfloat16 = (draw(tiny, pipe, rounded, exact=True, **options)[0] - exact).norm() / effect
+        print(f"{text}: {length - 512} tokens; folding {by_folding:.2%}, bfloat16 {by_bfloat16:.2%}")
+        assert length - 512 <= 96
+        assert 0 < by_folding < by_bfloat16 / 4

@@ -1,0 +1,70 @@
+"""The speed benchmark measures the right things. Nothing here depends on how long they take."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from reference import assert_matches
+
+from orthoneg.bench import shapes, speed
+from orthoneg.cli.speed import FAMILIES
+from orthoneg.hosts.diffusers.families import FAMILIES as SUPPORTED
+from orthoneg.hosts.diffusers.families import family_named
+
+NARROW = {"num_attention_heads": 1}
+NARROWER = {
+    "sd3.5": {"caption_projection_dim": 64, "pos_embed_max_size": 8},
+    "z-image": {"dim": 128, "n_heads": 1, "n_kv_heads": 1},
+    "krea2": {"num_key_value_heads": 1, "intermediate_size": 64, "text_hidden_dim": 40, "text_intermediate_size": 8},
+    "chroma": {"approximator_hidden_dim": 16},
+}
+
+
+@pytest.fixture
+def narrow(monkeypatch):
+    for name, shape in shapes.SHAPES.items():
+        config = shape.config | ({} if name == "z-image" else NARROW) | NARROWER.get(name, {})
+        monkeypatch.setitem(shapes.SHAPES, name, replace(shape, config=config))
+
+
+def test_every_family_has_a_shape():
+    assert tuple(shapes.SHAPES) == FAMILIES
+    assert {family_named(shape.pipeline) for shape in shapes.SHAPES.values()} == set(SUPPORTED)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.usefixtures("narrow")
+def test_random_weights(cli, family):
+    result = cli("speed", "--family", family, "--size", "128x64", "--batch", 2, "--rounds", 1, "--json")
+    assert result.status == 0, result.err
+    forms = {timing["form"]: timing for timing in json.loads(result.out)["timings"]}
+    assert ("two-branch" in forms) == (family in ("flux", "sd3.5"))
+    assert [forms[name]["flops"] for name in ("stock", "unguided", "cfg")] == [1, 1, 2]
+    assert 1 < forms["default"]["flops"] <= forms["exact"]["flops"]
+    assert (forms["default"]["flops"] < forms["exact"]["flops"]) == (family in ("flux", "sd3.5", "chroma"))
+    assert forms["stock"]["peak_bytes"] == forms["unguided"]["peak_bytes"] < forms["exact"]["peak_bytes"]
+
+
+@pytest.mark.parametrize("family", ["flux", "sd3.5"])
+@pytest.mark.usefixtures("narrow")
+def test_the_two_branch_baseline_computes_the_same_thing(family, monkeypatch):
+    shape, seen, time_steps = shapes.SHAPES[family], [], speed.time_steps
+    monkeypatch.setattr(speed, "time_steps", lambda *arguments: seen.append(time_steps(*arguments)) or seen[0])
+    torch.manual_seed(0)
+    call = shapes.random_call(shape, shapes.block_counts(shape, 3), shapes.Sizes(2, 4, 6, 100, torch.zeros(0)), 3)
+    speed.measure(*call, ["exact", "two-branch"], rounds=1)
+    outputs = seen[0][1]
+    assert_matches(outputs["two-branch"], outputs["exact"], outputs["stock"])
+
+
+def test_a_real_model(cli):
+    out = cli("speed", "--model", "demo", "--negative", "mirror", "--rounds", 1).out
+    assert all(word in out for word in ("two-branch", "cfg", "spread", "0.00% of the guidance's effect"))
+
+
+@pytest.mark.parametrize(
+    "arguments", [("--blocks", 2, "-m", "demo"), ("--negative", "sky"), ("--size", "48x48"), ("--quantize", "4bit")]
+)
+def test_options_that_would_do_nothing_are_refused(refusal, arguments):
+    assert arguments[0] in refusal("speed", *arguments)
