@@ -96,7 +96,7 @@ def test_a_negative_equal_to_the_prompt_changes_nothing(case, alpha):
 
 
 def test_an_image_merged_in_several_chunks(monkeypatch):
-    monkeypatch.setattr(attention, "CPU_CHUNK", 1)
+    monkeypatch.setattr(attention, "CPU_CHUNK", 300)
     large = case(image=700)
     assert_equal(large.one_stream(4)[2], large.literal(4))
 

@@ -16,7 +16,7 @@ from .kernels import MASKED, Attended, attend, wide
 from .methods import Method
 from .methods.base import Parts, blend_
 
-CPU_CHUNK = 2**20  # numbers merged at a time on a CPU: few enough to stay in its cache
+CPU_CHUNK = 1024  # image tokens merged at a time on a CPU: enough for its kernel, few enough for its cache
 
 
 class Keys(NamedTuple):
@@ -109,8 +109,7 @@ def guide_image_(
     """Given what the image queries `q` found in the image, attend the texts and leave Z_I in `image.out`."""
     spans = [slice(None)]
     if q.device.type == "cpu" and not torch.compiler.is_compiling():
-        size = max(256, CPU_CHUNK * q.shape[2] // q.numel())
-        spans = [slice(start, start + size) for start in range(0, q.shape[2], size)]
+        spans = [slice(start, start + CPU_CHUNK) for start in range(0, q.shape[2], CPU_CHUNK)]
         prompt = Keys(prompt.k.contiguous(), prompt.v.contiguous(), prompt.bias)
 
     def look(span: slice, keys: Keys) -> Attended:

@@ -12,19 +12,31 @@ from .patching import Inputs
 
 
 class PerToken:
-    """A gate, shift or scale that differs between tokens.
+    """A gate, shift or scale with one (batch, width) vector for most tokens and others for the negatives'.
 
-    Blocks expect (batch, width) and widen it with `.unsqueeze(1)` or `[:, None]`. Both give (batch, tokens, width).
+    Blocks widen a gate with `.unsqueeze(1)` and multiply by it; they widen the others with `[:, None]`.
     """
 
-    def __init__(self, values: Tensor) -> None:
-        self.values = values
+    def __init__(self, usual: Tensor, length: int) -> None:
+        self.usual, self.length = usual, length
+        self.others: list[tuple[slice, Tensor]] = []
 
-    def unsqueeze(self, dim: int) -> Tensor:
-        return self.values
+    def unsqueeze(self, dim: int) -> "PerToken":
+        return self  # a single block's gate spans the image too, which is too much to write out
+
+    def __mul__(self, x: Tensor) -> Tensor:
+        product = self.usual[:, None] * x
+        for span, vector in self.others:
+            product[:, span] = vector[:, None] * x[:, span]
+        return product
+
+    __rmul__ = __mul__
 
     def __getitem__(self, index: Any) -> Tensor:
-        return self.values
+        values = self.usual[:, None].repeat(1, self.length, 1)
+        for span, vector in self.others:
+            values[:, span] = vector[:, None]
+        return values
 
 
 class Modulation:
@@ -56,12 +68,11 @@ class Modulation:
         x = args[0]
         states, *vectors = (output,) if isinstance(output, Tensor) else output
         _, _, spans = self.layout.spans(x.shape[1])
-        columns = [[vector[:, None].expand(-1, x.shape[1] - self.layout.extra, -1)] for vector in vectors]
+        mixed = [PerToken(vector, x.shape[1]) for vector in vectors]
         for span, conditioning in zip(spans, self.conditioning, strict=True):
             tokens, conditioning = x[:, span], conditioning.to(x.device)
             result = norm.forward(tokens, emb=conditioning) if "emb" in kwargs else norm.forward(tokens, conditioning)
             states[:, span], *own = (result,) if isinstance(result, Tensor) else result
-            for column, vector in zip(columns, own, strict=True):
-                place = len(column) - 1 if self.layout.text_first else len(column)
-                column.insert(place, vector[:, None].expand_as(tokens))
-        return (states, *[PerToken(torch.cat(column, 1)) for column in columns]) if vectors else states
+            for values, vector in zip(mixed, own, strict=True):
+                values.others.append((span, vector))
+        return (states, *mixed) if mixed else states
