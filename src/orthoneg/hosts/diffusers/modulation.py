@@ -21,8 +21,9 @@ class PerToken:
         self.usual, self.length = usual, length
         self.others: list[tuple[slice, Tensor]] = []
 
-    def unsqueeze(self, dim: int) -> "PerToken":
-        return self  # a single block's gate spans the image too, which is too much to write out
+    def unsqueeze(self, dim: int) -> "PerToken | Tensor":
+        # A single block's gate spans the image too, which is too much to write out. A compiler never does.
+        return self[:, None] if torch.compiler.is_compiling() else self
 
     def __mul__(self, x: Tensor) -> Tensor:
         product = self.usual[:, None] * x
