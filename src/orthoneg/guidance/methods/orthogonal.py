@@ -29,4 +29,5 @@ def reject_(vector: Tensor, direction: Tensor) -> Tensor:
     # Adding to a wide zero makes the products wide without first writing wide copies of both factors.
     dot = torch.addcmul(vector.new_zeros(1, dtype=dtype), vector, direction).sum(-1, keepdim=True)
     length = torch.linalg.vector_norm(direction, dim=-1, keepdim=True, dtype=dtype)
-    return vector.addcmul_(direction, dot / length.square().clamp_min(torch.finfo(dtype).tiny), value=-1)
+    along, most = dot / length.square().clamp_min(torch.finfo(dtype).tiny), torch.finfo(vector.dtype).max
+    return vector.addcmul_(direction, along.clamp(-most, most).to(vector.dtype), value=-1)
