@@ -1,4 +1,5 @@
 import os
+import shutil
 from types import SimpleNamespace
 
 import diffusers
@@ -6,6 +7,7 @@ import pytest
 import torch
 import transformers
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from orthoneg.cli import main
 
@@ -52,3 +54,12 @@ def refusal(cli):
         return line
 
     return run
+
+
+@pytest.fixture
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])

@@ -29,6 +29,15 @@ class TextProcessor(PreTrainedTokenizerFast):
         return super().apply_chat_template(batch, tokenize=tokenize, **options)
 
 
+class EditProcessor(TextProcessor):
+    """Likewise for Qwen-Image-Edit. The text encoder gets no pixels; the transformer still does."""
+
+    def __call__(self, text, images, **options):
+        return transformers.BatchFeature(
+            {**super().__call__(text, **options), "pixel_values": None, "image_grid_thw": None}
+        )
+
+
 def tokenizer(template="$A", kind=PreTrainedTokenizerFast, **options):
     vocabulary = {word: index for index, word in enumerate(["<pad>", "</s>", "<s>", "<unk>", *WORDS.split()])}
     vocabulary["<|image_pad|>"] = len(vocabulary)
@@ -81,13 +90,13 @@ def vision_language_model(depth=2):
     return transformers.Qwen3VLForConditionalGeneration(config)
 
 
-def vae(kind=diffusers.AutoencoderKL, **options):
-    """Halves each side."""
+def vae(kind=diffusers.AutoencoderKL, halvings=1, **options):
     defaults = {"latent_channels": 4} | ({"shift_factor": 0.1} if kind is diffusers.AutoencoderKL else {})
     return kind(
-        down_block_types=("DownEncoderBlock2D",) * 2,
-        up_block_types=("UpDecoderBlock2D",) * 2,
-        block_out_channels=(4, 4),
+        down_block_types=("DownEncoderBlock2D",) * (halvings + 1),
+        up_block_types=("UpDecoderBlock2D",) * (halvings + 1),
+        block_out_channels=(4,) * (halvings + 1),
+        mid_block_add_attention=False,
         layers_per_block=1,
         norm_num_groups=1,
         **defaults | options,

@@ -7,6 +7,7 @@ makes one more layer right.
 """
 
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from unittest import mock
 
 import torch
@@ -73,13 +74,42 @@ def run_branch(model, forward, call, attention):
         return forward(**call)
 
 
+@dataclass
+class Branch:
+    """One row of one joint attention in one branch: (heads, tokens, features), and where the image and text lie."""
+
+    q: torch.Tensor
+    k: torch.Tensor
+    v: torch.Tensor
+    mask: torch.Tensor | None
+    image: slice
+    text: slice
+    counted: torch.Tensor | int = 1
+
+    def __post_init__(self):
+        self.a = weights(self.q, self.k, self.mask)
+        self.z = self.a @ self.v
+
+    def part(self, name):
+        """Z_I2T and its kin, of equation 6."""
+        queries, keys = ({"i": self.image, "t": self.text}[letter] for letter in name.split("2"))
+        return self.a[:, queries, keys] @ self.v[:, keys]
+
+    def z_i2t(self):
+        return (self.a[:, self.image, self.text] * self.counted) @ self.v[:, self.text]
+
+
+def equation_9(z, positive, negative, alpha):
+    z[:, positive.image] -= alpha * orthogonal_part(negative.z_i2t(), positive.z_i2t())
+
+
 class Step:
     """One guided call. `negatives` holds (call, α of each row, counted keys) for each concept."""
 
-    def __init__(self, model, call, negatives, images_first, counted):
+    def __init__(self, model, call, negatives, images_first, counted, rule=equation_9, share=True):
         self.model, self.call, self.negatives = model, call, negatives
-        self.images_first, self.counted = images_first, counted
-        self.image, self.z_negative = {}, {}
+        self.images_first, self.counted, self.rule, self.share = images_first, counted, rule, share
+        self.branches = {}
 
     def spans(self, call, row, keys):
         """Of the image and of the text. Z-Image fills shorter rows up at the end."""
@@ -89,14 +119,12 @@ class Step:
         return slice(-image, None), slice(text)
 
     def positive(self, layer, row, q, k, v, mask):
-        image, text = self.spans(self.call, row, k.shape[1])
-        self.image[layer, row] = q[:, image], k[:, image], v[:, image]
-        a = weights(q, k, mask)
-        z = a @ v
-        z_positive = (a[:, image, text] * self.counted(row)) @ v[:, text]
+        own = Branch(q, k, v, mask, *self.spans(self.call, row, k.shape[1]), self.counted(row))
+        self.branches["+", layer, row] = own
+        z = own.z.clone()
         for concept, (_, alphas, _) in enumerate(self.negatives):
-            if (concept, layer, row) in self.z_negative:
-                z[:, image] -= alphas[row] * orthogonal_part(self.z_negative[concept, layer, row], z_positive)
+            if alphas[row] and (concept, layer, row) in self.branches:
+                self.rule(z, own, self.branches[concept, layer, row], alphas[row])
         return z
 
     def negative(self, concept):
@@ -104,13 +132,16 @@ class Step:
 
         def attention(layer, row, q, k, v, mask):
             image, text = self.spans(call, row, k.shape[1])
-            distance = text_lengths(call)[row] - text_lengths(self.call)[row]
-            shared_q, shared_k, shared_v = self.image[layer, row]
-            q[:, image], k[:, image] = moved(shared_q, self.model, distance), moved(shared_k, self.model, distance)
-            v[:, image] = shared_v
-            a = weights(q, k, mask)
-            self.z_negative[concept, layer, row] = (a[:, image, text] * counted(row)) @ v[:, text]
-            return a @ v
+            if self.share:
+                shared, distance = (
+                    self.branches["+", layer, row],
+                    text_lengths(call)[row] - text_lengths(self.call)[row],
+                )
+                q[:, image] = moved(shared.q[:, shared.image], self.model, distance)
+                k[:, image] = moved(shared.k[:, shared.image], self.model, distance)
+                v[:, image] = shared.v[:, shared.image]
+            own = self.branches[concept, layer, row] = Branch(q, k, v, mask, image, text, counted(row))
+            return own.z
 
         return attention
 
@@ -118,7 +149,8 @@ class Step:
         for _ in joint_attentions(self.model):
             run_branch(self.model, forward, self.call, self.positive)
             for concept, (call, _, _) in enumerate(self.negatives):
-                run_branch(self.model, forward, call, self.negative(concept))
+                latents = {} if self.share else {"hidden_states": self.call["hidden_states"]}
+                run_branch(self.model, forward, call | latents, self.negative(concept))
 
 
 @contextmanager
@@ -150,11 +182,12 @@ def counted_keys(pipe, texts, options):
     return flags
 
 
-def literal(tiny, pipe, prompt, negatives, window=range(1000), twin=None, negative_options=None, **options):
+def literal(tiny, pipe, prompt, negatives, window=range(1000), twin=None, negative_options=None, form=None, **options):
     """What `tiny.draw(pipe, prompt, **options)` should give under guidance.
 
     `negatives` maps each text to its α, or to a list with one for each prompt. If the transformer has state,
-    such as a step cache, `twin` is the same pipeline without, and does the rounds.
+    such as a step cache, `twin` is the same pipeline without, and does the rounds. `form` holds more
+    arguments for each Step.
     """
     twin = twin or pipe
     options |= {"use_kv_cache": False} if "21" in tiny.pipeline else {}
@@ -183,7 +216,7 @@ def literal(tiny, pipe, prompt, negatives, window=range(1000), twin=None, negati
                 (recorded[text][len(steps) - 1], alphas, counted_keys(pipe, [text], tiny.options | options))
             )
         counted = counted_keys(pipe, prompts, tiny.options | options)
-        guided = Step(twin.transformer, call, concepts, tiny.images_first, counted)
+        guided = Step(twin.transformer, call, concepts, tiny.images_first, counted, **form or {})
         guided.settle(forward if twin is pipe else twin.transformer)
         return run_branch(pipe.transformer, forward, call, guided.positive)
 

@@ -83,12 +83,11 @@ def test_a_file_that_appears_while_drawing_is_kept(refusal, monkeypatch):
 
 
 def test_a_failed_write_leaves_the_old_file(refusal, monkeypatch):
-    def full(picture, file, *_, **__):
-        file.write(b"half")
+    def full(descriptor):
         raise OSError(28, "No space left on device")
 
     Path("mine.png").write_text("precious")
-    monkeypatch.setattr(Image.Image, "save", full)
+    monkeypatch.setattr("os.fsync", full)
     assert "No space left" in refusal("generate", *BATHROOM, "-o", "mine.png", "--force")
     assert [path.read_text() for path in Path().iterdir()] == ["precious"]
 

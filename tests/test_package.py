@@ -11,7 +11,7 @@ import pytest
 from saved import settings
 
 ROOT = Path(__file__).parents[1]
-LAYERS = {"cli": 0, "bench": 1, "generate": 2, "demo": 2, "hosts": 3, "guidance": 4, "errors": 5}
+LAYERS = {"cli": 0, "bench": 1, "generate": 2, "demo": 2, "judge": 2, "hosts": 3, "guidance": 4, "errors": 5}
 
 
 def imports(file):

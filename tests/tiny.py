@@ -242,3 +242,13 @@ VARIANTS = [
     c.variant("ChromaInpaintPipeline", **INPAINT),
     FAMILIES["flux3"].variant("Flux3ModularPipeline", image=PICTURE.resize((64, 64))),
 ]
+
+
+def qwen_edit():
+    return qwen() | {"processor": parts.tokenizer(kind=parts.EditProcessor), "vae": parts.qwen_vae(halvings=3)}
+
+
+KONTEXT_AND_QWEN_EDIT = {
+    "kontext": Tiny("FluxKontextPipeline", lambda: flux1(num_single_layers=0) | {"vae": parts.vae(halvings=3)}),
+    "qwen-edit": Tiny("QwenImageEditPipeline", qwen_edit),
+}

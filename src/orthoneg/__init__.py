@@ -11,17 +11,28 @@ from .errors import OrthonegError, TruncationWarning
 
 if TYPE_CHECKING:
     from .generate.loading import load
-    from .guidance.methods import Method, Orthogonal
+    from .guidance.methods import NAG, NASA, VSF, Method, Orthogonal
     from .hosts.diffusers import Embeddings, encode, suppress
 
 __version__ = "0.1.0"
-__all__ = ["Embeddings", "Method", "Orthogonal", "OrthonegError", "TruncationWarning", "encode", "load", "suppress"]
+__all__ = [
+    "NAG",
+    "NASA",
+    "VSF",
+    "Embeddings",
+    "Method",
+    "Orthogonal",
+    "OrthonegError",
+    "TruncationWarning",
+    "encode",
+    "load",
+    "suppress",
+]
 
 # Imported on first use: torch and diffusers take seconds, and `orthoneg --help` needs neither.
 _HOMES = {
     "Embeddings": ".hosts.diffusers",
-    "Method": ".guidance.methods",
-    "Orthogonal": ".guidance.methods",
+    **dict.fromkeys(["Method", "NAG", "NASA", "Orthogonal", "VSF"], ".guidance.methods"),
     "encode": ".hosts.diffusers",
     "load": ".generate.loading",
     "suppress": ".hosts.diffusers",

@@ -1,5 +1,7 @@
 """The exception and the warning that orthoneg raises."""
 
+from importlib.util import find_spec
+
 
 class OrthonegError(ValueError):
     """Something was asked for that cannot be done. The message says why."""
@@ -16,3 +18,8 @@ class TruncationWarning(UserWarning):
 def first_line(error: BaseException) -> str:
     """Another library's message, cut to fit in one of ours."""
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)[:300]
+
+
+def require(package: str, option: str) -> None:
+    if find_spec(package) is None:
+        raise OrthonegError(f"this needs {package}: pip install {package}, or install orthoneg's extra [all]", option)

@@ -59,7 +59,7 @@ class Report:
 def first_call(model: Model, request: Request, rows: int) -> tuple[Family, Call]:
     """Start a real picture without CFG, and stop at its first call of the transformer."""
     family, calls = find_family(model.pipe), []
-    given = arguments(model, with_defaults(model, request, None), None) | {"num_images_per_prompt": rows}
+    given = arguments(model, [with_defaults(model, request, None)], None) | {"num_images_per_prompt": rows}
     given |= {name: 0.0 for name in ("guidance_scale", "true_cfg_scale") if name in given}
     owner, method = family.encoder()
     encode = getattr(owner, method)
@@ -134,10 +134,9 @@ def measure(family: Family, call: Call, negative: str | Embeddings, forms: list[
         return call.forward(**call.inputs)
 
     def two_branch() -> Any:
-        exact = runs["exact"]
-        _, rule = exact.arrange(calls["exact"], family.guided_rows(call), active=True)
+        arranged = runs["exact"].arrange(calls["exact"], family.guided_rows(call), active=True)
         with torch.compiler.set_stance("force_eager"):
-            return two_branch_forward(family, calls["exact"], exact.embeddings[negative], rule)
+            return two_branch_forward(family, calls["exact"], *arranged)[0]
 
     steps: dict[str, Step] = {
         "stock": stock,

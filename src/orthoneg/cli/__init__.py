@@ -5,6 +5,7 @@ import sys
 import click
 
 from .. import __version__
+from .bench import bench
 from .draw import generate, sweep
 from .reporting import explained
 from .speed import speed
@@ -24,6 +25,7 @@ def orthoneg() -> None:
 orthoneg.add_command(generate)
 orthoneg.add_command(sweep)
 orthoneg.add_command(speed)
+orthoneg.add_command(bench)
 
 
 def main(argv: list[str] | None = None) -> None:

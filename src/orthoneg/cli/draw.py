@@ -9,7 +9,7 @@ import click
 from ..errors import OrthonegError
 from ..generate.prompts import read_prompts
 from ..generate.request import Request
-from .options import FILE, STRENGTH, drawing_options, loading_options, negative_option, take_load_options
+from .options import FILE, STRENGTH, drawing_options, editor_option, loading_options, negative_option, take_load_options
 
 MAX_SWEEP = 12
 
@@ -28,6 +28,7 @@ def parse_strengths(text: str) -> list[float]:
 @click.option("--compare", is_flag=True, help="Put the plain and the guided picture side by side.")
 @click.option("--prompts", type=FILE, help="Draw each line or row of this file. -o is then a folder.")
 @drawing_options
+@editor_option
 @loading_options
 def generate(prompt: str | None, prompts: Path | None, compare: bool, **given: Any) -> None:
     """Draw PROMPT without the --negative."""
@@ -49,7 +50,15 @@ def sweep(prompt: str, strengths: list[float], **given: Any) -> None:
 
 def run(prompt: str, prompts: Path | None, layout: str, strengths: list[float], given: dict[str, Any]) -> None:
     from ..generate import jobs
+    from ..generate.editors import known_editors
+    from ..generate.files import write_whole
 
+    own_editors = given.pop("editors", ())
+    editor = known_editors(own_editors).get(given["method"])
+    if any(other != editor for other in own_editors):
+        raise OrthonegError("has no effect unless --method names that editor", "--editor")
+    if editor and (prompts or layout == "sweep"):
+        raise OrthonegError("an editor takes one prompt here; for many, use `orthoneg bench run`", "--method")
     model, output, force, image = (given.pop(name) for name in ("model", "output", "force", "image"))
     loading = take_load_options(given, img2img=image is not None)
     given["negative"] = ", ".join(text.strip() for text in given["negative"] if text.strip())
@@ -60,9 +69,11 @@ def run(prompt: str, prompts: Path | None, layout: str, strengths: list[float], 
     if not any(request.negative for _, request in rows):
         needing = {"sweep": layout == "sweep", "--compare": layout == "compare", "--strength": base.strength}
         needing |= {"--start-step": base.start_step, "--end-step": base.end_step}
+        needing |= {"--method": base.method not in ("orthogonal", "none")}
         if option := next((option for option, used in needing.items() if used), None):
             raise OrthonegError(f"{option} needs something to keep out", "--negative")
     paths = jobs.paths_for([request for _, request in rows], layout, output, force, folder=prompts is not None)
     todo = [jobs.Job(request, path, place) for (place, request), path in zip(rows, paths, strict=True)]
-    for job in jobs.run_jobs(todo, model, loading, layout, strengths, image, force):
+    for job, png in jobs.run_jobs(todo, model, loading, jobs.Layout(layout, strengths), image, editor):
+        write_whole(job.path, png, force)
         click.echo(f"Saved {job.path} (seed {job.request.seed})")

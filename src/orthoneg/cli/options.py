@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from ..errors import OrthonegError
 from ..generate.options import DTYPES, OFFLOADS, QUANTIZATIONS, LoadOptions, Lora
 from ..generate.presets import DEFAULT, PRESETS
 from ..generate.request import DENOISE, MAX_SEED, MAX_STEPS, MAX_STRENGTH, SIDES
@@ -45,6 +46,15 @@ def parse_lora(text: str) -> Lora:
     return Lora(Path(file).expanduser(), Number(-100, 100).convert(scale, None, None))
 
 
+def editor(text: str) -> Any:
+    from ..generate.editors import parse_editor
+
+    try:
+        return parse_editor(text)
+    except OrthonegError as error:
+        raise click.BadParameter(str(error)) from error
+
+
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -74,11 +84,28 @@ loading_options = options(
 negative_option = click.option(
     "-n", "--negative", multiple=True, help="What to keep out. Several concepts: join them with commas, or repeat this."
 )
-drawing_options = options(
-    click.option("--seed", type=click.IntRange(0, MAX_SEED), help="[default: random; it is always reported]"),
+sampling_options = options(
     click.option("--steps", type=click.IntRange(1, MAX_STEPS), help="[default: the model's]"),
     size_option,
     click.option("--guidance", type=Number(0, 100), help="The model's own guidance scale.  [default: the model's]"),
+)
+editor_option = click.option(
+    "--editor",
+    "editors",
+    type=editor,
+    multiple=True,
+    metavar="NAME=VALUE",
+    help='Another source for kontext or qwen-edit, or any editor as a command: NAME=["python", "edit.py", "{jobs}"].',
+)
+drawing_options = options(
+    click.option(
+        "--method",
+        default="orthogonal",
+        show_default=True,
+        help="Or none, negation, cfg, nag, nasa, vsf, an ablation, an editor (kontext, qwen-edit) or a .py file.",
+    ),
+    click.option("--seed", type=click.IntRange(0, MAX_SEED), help="[default: random; it is always reported]"),
+    sampling_options,
     click.option("--start-step", type=click.IntRange(0), help="The first guided step.  [default: steps * 2 // 28]"),
     click.option("--end-step", type=click.IntRange(1), help="The first step after it that is not guided."),
     click.option("--exact", is_flag=True, help="Do not fold the negative's padding. Slower in 16 bits."),

@@ -1,8 +1,12 @@
-"""Draws one picture from settings that can be stored with it."""
+"""Draws pictures from settings that can be stored with them."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, replace
+from functools import cache
 from importlib.metadata import version
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import diffusers
 import numpy as np
@@ -11,28 +15,36 @@ from PIL import Image
 
 from .. import __version__
 from ..errors import OrthonegError
-from ..guidance.methods import find_method
 from ..guidance.settings import Settings
 from ..hosts.diffusers import suppress
 from .loading import Model
+from .methods import attention_method, settled_strength, text_arguments
 from .pictures import enlarged, fitted
+from .presets import Preset
 from .request import Request
 
 
-@dataclass(frozen=True)
-class Drawn:
+class Drawn(NamedTuple):
     picture: Image.Image
     settings: dict[str, Any]
 
 
-def check_window(request: Request) -> None:
-    """Refuse before the model loads what `suppress` would refuse after."""
+def settled(request: Request, preset: Preset) -> Request:
+    """Fill in what the preset and the method decide, and refuse before the model loads what would fail after."""
+    request = request.for_preset(preset)
     assert request.steps is not None
-    try:
-        Settings(find_method(request.method), request.start_step, request.end_step).window(request.steps)
-    except OrthonegError as error:
-        given = {"--start-step": request.start_step, "--end-step": request.end_step}
-        raise OrthonegError(str(error), " and ".join(k for k, v in given.items() if v is not None)) from error
+    given = {"--start-step": request.start_step, "--end-step": request.end_step}
+    options = " and ".join(option for option, value in given.items() if value is not None)
+    start = None
+    if method := attention_method(request.method, preset):
+        try:
+            start = Settings(method, request.start_step, request.end_step).window(request.steps).start
+        except OrthonegError as error:
+            raise OrthonegError(str(error), options) from error
+    elif options:
+        raise OrthonegError(f"the method {request.method} has no window of steps", options)
+    strength = settled_strength(request.method, request.strength, preset, request.steps)
+    return replace(request, strength=strength, start_step=start)
 
 
 def with_defaults(model: Model, request: Request, image: Image.Image | None) -> Request:
@@ -43,53 +55,68 @@ def with_defaults(model: Model, request: Request, image: Image.Image | None) -> 
     if image is not None and not preset.native_side:  # its shape, at no more than the usual area
         scale = min(1, (width * height / image.width / image.height) ** 0.5)
         width, height = (max(1, round(x * scale / preset.multiple)) * preset.multiple for x in image.size)
-    request = request.for_preset(preset)
-    assert request.steps is not None
-    method = find_method(request.method)
-    return replace(
-        request,
-        size=request.size or (width, height),
-        strength=method.default_strength(request.steps) if request.strength is None else request.strength,
-        start_step=method.default_start(request.steps) if request.start_step is None else request.start_step,
-    )
+    return replace(settled(request, preset), size=request.size or (width, height))
 
 
-def arguments(model: Model, request: Request, image: Image.Image | None) -> dict[str, Any]:
+def arguments(model: Model, requests: Sequence[Request], image: Image.Image | None) -> dict[str, Any]:
     """For the pipeline's call."""
-    preset = model.preset
+    preset, request = model.preset, requests[0]
     assert request.size is not None
     width, height = request.size
+    # On the CPU and one a row, so that a seed's noise is the same on every device and in every batch.
+    generators = [torch.Generator().manual_seed(row.seed) for row in requests]
     given = {
-        "prompt": request.prompt,
         "width": width,
         "height": height,
         "num_inference_steps": request.steps,
         "max_sequence_length": preset.text_length,
-        "generator": torch.Generator().manual_seed(
-            request.seed
-        ),  # on the CPU, so that every device gets the same noise
+        "generator": generators if len(generators) > 1 else generators[0],
         "output_type": "np",
         "strength": request.denoise,
         "image": image if image is None or request.denoise is None else fitted(image, request.size),
         "max_area": width * height if "Kontext" in preset.pipeline else None,
     }
     if "Modular" not in preset.pipeline:
-        given |= preset.options | {preset.guidance_argument: request.guidance}
+        given[preset.guidance_argument] = request.guidance
+    given |= text_arguments(request.method, request.strength, preset, [(row.prompt, row.negative) for row in requests])
     return {name: value for name, value in given.items() if value is not None}
 
 
-def draw(model: Model, request: Request, image: Image.Image | None = None) -> Drawn:
-    pipe, request = model.pipe, with_defaults(model, request, image)
+def guidance(model: Model, requests: Sequence[Request]) -> AbstractContextManager[None]:
+    first = requests[0]
+    if (method := attention_method(first.method, model.preset)) is None:
+        return nullcontext()
+    options = {name: getattr(first, name) for name in ("strength", "start_step", "end_step", "exact")}
+    return suppress(model.pipe, [request.negative for request in requests], method=method, **options)
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {"orthoneg": __version__} | {name: version(name) for name in ("torch", "diffusers", "transformers")}
+
+
+def draw_batch(model: Model, requests: Sequence[Request], image: Image.Image | None = None) -> list[Drawn]:
+    """The requests may differ in their prompt, negative and seed."""
+    first = with_defaults(model, requests[0], image)
+    requests = [replace(first, prompt=row.prompt, negative=row.negative, seed=row.seed) for row in requests]
     modular = "Modular" in model.preset.pipeline
-    if modular and request.guidance is not None:
-        pipe.update_components(guider=diffusers.ClassifierFreeGuidance(request.guidance))
-    names = ("strength", "start_step", "end_step", "method", "exact")
-    with suppress(pipe, request.negative, **{name: getattr(request, name) for name in names}):
-        result = pipe(**arguments(model, request, image))
-    pixels = (result.get("images") if modular else result.images)[0]
+    if modular and first.guidance is not None:
+        model.pipe.update_components(guider=diffusers.ClassifierFreeGuidance(first.guidance))
+    with guidance(model, requests):
+        result = model.pipe(**arguments(model, requests, image))
+    pixels = result.get("images") if modular else result.images
     if not np.isfinite(pixels).all():
         raise OrthonegError("the model overflowed and drew nothing. Use bfloat16, or a lower --strength.", "--dtype")
-    picture = Image.fromarray((pixels * 255).round().astype(np.uint8))
-    versions = {"orthoneg": __version__} | {name: version(name) for name in ("torch", "diffusers", "transformers")}
-    settings = asdict(request) | {"text_length": model.preset.text_length} | model.record | {"versions": versions}
+    shared = {"method": Path(first.method).name, "text_length": model.preset.text_length, **model.record}
+    return [
+        Drawn(
+            Image.fromarray((row * 255).round().astype(np.uint8)), asdict(request) | shared | {"versions": versions()}
+        )
+        for row, request in zip(pixels, requests, strict=True)
+    ]
+
+
+def draw(model: Model, request: Request, image: Image.Image | None = None) -> Drawn:
+    """One picture, large enough for a person to look at."""
+    ((picture, settings),) = draw_batch(model, [request], image)
     return Drawn(enlarged(picture) if model.preset.native_side else picture, settings)

@@ -1,22 +1,20 @@
 """A run of the command: check everything, load the model once, then draw and save each picture."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
 from ..errors import OrthonegError
+from .editors import Editor, edit_one, instruction
+from .files import check_writable
 from .options import LoadOptions
-from .pictures import check_writable, read_image, save, strip
+from .pictures import as_png, read_image, strip
 from .presets import PRESETS, Preset
 from .request import Request
-
-if TYPE_CHECKING:
-    from .loading import Model
 
 
 @dataclass(frozen=True)
@@ -58,52 +56,66 @@ def check_jobs(jobs: list[Job], preset: Preset) -> None:
             raise
 
 
+@dataclass(frozen=True)
+class Layout:
+    kind: str  # "single", "compare" or "sweep"
+    strengths: Sequence[float] = ()  # of a sweep
+
+    def series(self, request: Request) -> list[Request]:
+        values: Sequence[float | None] = self.strengths or [0] * (self.kind == "compare") + [request.strength]
+        return [replace(request, strength=strength) for strength in values]
+
+    def arrange(self, pictures: list[Image.Image], request: Request) -> Image.Image:
+        if self.kind == "single":
+            return pictures[0]
+        if self.kind == "compare":
+            way = "" if request.method == "orthogonal" else f" ({Path(request.method).name})"
+            return strip(pictures, ["plain", f"negative: {request.negative or 'none'}{way}"], request.prompt)
+        labels = [f"strength {strength:g}" for strength in self.strengths]
+        return strip(pictures, labels, f"{request.prompt}  |  negative: {request.negative}")
+
+
 def run_jobs(
     jobs: list[Job],
     name: str | None,
     options: LoadOptions,
-    layout: str,
-    strengths: list[float],
+    layout: Layout,
     image_path: Path | None,
-    force: bool,
-) -> Iterator[Job]:
-    """Yields each job as its picture is saved."""
+    editor: Editor | None,
+) -> Iterator[tuple[Job, bytes]]:
+    """Yields each job with its PNG."""
     image = read_image(image_path) if image_path else None
     if name in PRESETS:  # spares the seconds that the imports below take
         check_jobs(jobs, PRESETS[name])
 
-    from .drawing import check_window
-    from .loading import open_model, resolve
+    from . import drawing, loading
+    from .placement import release_memory
 
-    source, options = resolve(name, options)
+    source, options = loading.resolve(name, options)
     check_jobs(jobs, source.preset)
-    check_window(jobs[0].request.for_preset(source.preset))
-    model = open_model(source, options)
-    for number, job in enumerate(jobs, 1):
-        heading = f"{number} of {len(jobs)}, " if len(jobs) > 1 else ""
-        picture, settings = compose(model, job.request, layout, strengths, image, heading)
-        save(picture, job.path, {"layout": layout} | settings, force)
-        yield job
+    series = [[replace(job.request, method="none")] if editor else layout.series(job.request) for job in jobs]
+    for request in (request for requests in series for request in requests):
+        drawing.settled(request, source.preset)
+    model = loading.open_model(source, options)
+    for number, (job, requests) in enumerate(zip(jobs, series, strict=True), 1):
+        panels = []
+        for request in requests:
+            model.pipe.set_progress_bar_config(desc=f"{number} of {len(jobs)}, " * (len(jobs) > 1) + describe(request))
+            panels.append(drawing.draw(model, request, image))
+        pictures, settings = [panel.picture for panel in panels], {"layout": layout.kind} | panels[-1].settings
+        if layout.kind == "sweep":
+            settings |= {"strength": None, "strengths": layout.strengths}
+        if editor:  # there is only this one job
+            del model
+            release_memory()
+            text = instruction(1, job.request.prompt, job.request.negative)
+            edited = edit_one(editor, pictures[0], text, job.request.seed, options)
+            pictures = [pictures[0], edited.resize(pictures[0].size)] if layout.kind == "compare" else [edited]
+            settings |= {"method": editor.name, "instruction": text}
+        yield job, as_png(layout.arrange(pictures, job.request), settings)
 
 
-def compose(
-    model: "Model", request: Request, layout: str, strengths: list[float], image: Image.Image | None, heading: str = ""
-) -> tuple[Image.Image, dict[str, Any]]:
-    """One picture, or a strip of them, with its settings."""
-    from .drawing import draw
-
-    panels = []
-    series: dict[str, list[Any]] = {"single": [request.strength], "compare": [0, request.strength], "sweep": strengths}
-    for strength in series[layout]:
-        guided = "guided" if strength is None else f"strength {strength:g}"
-        doing = guided if request.negative and strength != 0 else "plain"
-        model.pipe.set_progress_bar_config(desc=f"{heading}seed {request.seed}, {doing}")
-        panels.append(draw(model, replace(request, strength=strength), image))
-    pictures, settings = [panel.picture for panel in panels], panels[-1].settings
-    if layout == "single":
-        return pictures[0], settings
-    if layout == "compare":
-        return strip(pictures, ["plain", f"negative: {request.negative or 'none'}"], request.prompt), settings
-    labels = [f"strength {strength:g}" for strength in strengths]
-    title = f"{request.prompt}  |  negative: {request.negative}"
-    return strip(pictures, labels, title), settings | {"strength": None, "strengths": strengths}
+def describe(request: Request) -> str:
+    plain = not request.negative or request.strength == 0 or request.method == "none"
+    guided = "guided" if request.strength is None else f"strength {request.strength:g}"
+    return f"seed {request.seed}, {'plain' if plain else guided}"

@@ -1,6 +1,8 @@
 """Loads a stock pipeline by name."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ import torch
 import transformers
 
 from ..demo import tokenizer  # noqa: F401  diffusers loads a tokenizer class only from a module already imported
-from ..errors import OrthonegError
+from ..errors import OrthonegError, require
 from ..hosts.diffusers.compiling import compile_blocks
 from ..hosts.diffusers.families import find_family
 from . import weights
@@ -62,14 +64,27 @@ def resolve(name: str | None, options: LoadOptions) -> tuple[Source, LoadOptions
     return source, options
 
 
+def device_and_dtype(source: Source, options: LoadOptions) -> tuple[torch.device, torch.dtype]:
+    device = choose_device(options.device, tiny=source.preset.native_side is not None)
+    return device, getattr(torch, options.dtype) if options.dtype else choose_dtype(device, is_small(source))
+
+
+@contextmanager
+def loading_bars(shown: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        for library in (diffusers.utils.logging, transformers.utils.logging):
+            if not shown and library.is_progress_bar_enabled():
+                library.disable_progress_bar()
+                stack.callback(library.enable_progress_bar)
+        yield
+
+
 def open_model(source: Source, options: LoadOptions) -> Model:
-    preset = source.preset
-    device = choose_device(options.device, tiny=preset.native_side is not None)
-    dtype = getattr(torch, options.dtype) if options.dtype else choose_dtype(device, is_small(source))
+    preset, (device, dtype) = source.preset, device_and_dtype(source, options)
     if options.loras:
-        weights.require("peft", "--lora")
+        require("peft", "--lora")
     announce(source)
-    with weights.quantizing(options.quantize, device) as where:
+    with loading_bars(not is_small(source)), weights.quantizing(options.quantize, device) as where:
         given = {"transformer": weights.load_transformer(source, options, dtype)} if options.transformer else {}
         build = build_modular if "Modular" in preset.pipeline else build_standard
         pipe = build(source, options, quantized(source, options, dtype), given, dtype=dtype, **where)

@@ -1,10 +1,8 @@
 """Reading, arranging and saving pictures."""
 
+import io
 import json
-import os
-import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,43 +61,16 @@ def strip(pictures: Sequence[Image.Image], labels: Sequence[str], title: str) ->
     return sheet
 
 
-@contextmanager
-def scratch_beside(path: Path) -> Iterator[Path]:
-    scratch = path.parent / f".orthoneg-{secrets.token_hex(8)}.tmp"
-    try:
-        try:
-            yield scratch
-        finally:
-            scratch.unlink(missing_ok=True)
-    except FileExistsError as error:
-        raise OrthonegError(f"{path} exists already; add --force to replace it", "--output") from error
-    except OSError as error:
-        raise OrthonegError(f"cannot write {path}: {error.strerror or error}", "--output") from error
-
-
-def check_writable(path: Path, force: bool) -> None:
-    """Find out before the long work whether `save` would fail."""
-    with scratch_beside(path) as scratch:
-        if path.is_dir():
-            raise OSError("it is a folder")
-        if path.suffix.lower() != ".png":
-            raise OSError("its name must end in .png, the format that keeps the settings")
-        if not path.parent.is_dir():
-            raise OSError(f"there is no folder {path.parent}")
-        if os.path.lexists(path) and not force:
-            raise FileExistsError
-        scratch.touch()
-
-
-def save(picture: Image.Image, path: Path, settings: dict[str, Any], force: bool) -> None:
-    """Write the whole file or nothing."""
+def as_png(picture: Image.Image, settings: dict[str, Any]) -> bytes:
     info = PngInfo()
     info.add_itxt(KEY, json.dumps({"format": FORMAT} | settings, ensure_ascii=False))
-    with scratch_beside(path) as scratch:
-        with scratch.open("wb") as file:
-            picture.save(file, "PNG", pnginfo=info)
-            file.flush()
-            os.fsync(file.fileno())
-        if not force:
-            path.touch(exist_ok=False)  # claims the name, or fails if someone took it while we drew
-        scratch.replace(path)
+    picture.save(buffer := io.BytesIO(), "PNG", pnginfo=info, compress_level=3)
+    return buffer.getvalue()
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        with Image.open(path) as picture:
+            return dict(json.loads(picture.info[KEY]))
+    except (KeyError, OSError, ValueError) as error:
+        raise OrthonegError(f"{path} is damaged, or is not orthoneg's; delete it to have it drawn again") from error

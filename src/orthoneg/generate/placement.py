@@ -1,5 +1,6 @@
 """Where a model runs, at what precision, and how much of it waits in main memory."""
 
+import gc
 from typing import Any
 
 import torch
@@ -41,6 +42,13 @@ def free_memory(device: torch.device) -> float | None:
     # What this process holds counts as free: quantised weights are loaded straight onto the device.
     backend = torch.get_device_module(device)
     return backend.mem_get_info(device)[0] + backend.memory_reserved(device)
+
+
+def release_memory() -> None:
+    """After a large model has been dropped, and before the next is loaded."""
+    gc.collect()
+    if torch.accelerator.is_available():
+        torch.get_device_module().empty_cache()
 
 
 def choose_offload(sizes: list[int], free: float | None) -> str:

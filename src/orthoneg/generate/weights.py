@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -11,15 +10,10 @@ import diffusers
 import torch
 from diffusers.loaders.single_file_utils import fetch_diffusers_config, load_single_file_checkpoint
 
-from ..errors import OrthonegError, first_line
+from ..errors import OrthonegError, first_line, require
 from .options import LoadOptions, Lora
 from .presets import PRESETS
 from .sources import INDEXES, Source, read_json
-
-
-def require(package: str, option: str) -> None:
-    if find_spec(package) is None:
-        raise OrthonegError(f"this needs {package}: pip install {package}, or install orthoneg's extra [all]", option)
 
 
 @contextmanager

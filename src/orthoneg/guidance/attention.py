@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from .kernels import MASKED, Attended, attend, wide
 from .methods import Method
-from .methods.base import Parts, blend_
+from .methods.base import Parts
 
 CPU_CHUNK = 1024  # image tokens merged at a time on a CPU: enough for its kernel, few enough for its cache
 
@@ -81,8 +81,11 @@ def guided_attention(
     # Every query attends the image in one call, which is nearly all of the work.
     seen = attend(q, k[:, :, image], v[:, :, image], crop(bias, slice(None), image), scale)
     own_biases = [crop(bias, prompt, prompt), *(negative.own_bias for negative in layout.negatives)]
-    for span, own_bias in zip([prompt, *negative_spans], own_biases, strict=True):
-        blend_(seen.rows(span), attend(q[:, :, span], k[:, :, span], v[:, :, span], own_bias, scale))
+    texts = [
+        (seen.rows(span), attend(q[:, :, span], k[:, :, span], v[:, :, span], own_bias, scale))
+        for span, own_bias in zip([prompt, *negative_spans], own_biases, strict=True)
+    ]
+    rule.method.blend_texts_(texts, rule.strengths)
 
     prompt_keys = Keys(k[:, :, prompt], v[:, :, prompt], crop(bias, image, prompt))
     negatives = []

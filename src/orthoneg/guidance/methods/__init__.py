@@ -1,12 +1,39 @@
 """Guidance methods, by name. A new one is a file here and a line in METHODS."""
 
+from collections.abc import Callable
+from functools import partial
+
 from ...errors import OrthonegError
-from .base import Method
+from .ablations import PARTS, OnPart, Unprojected, Unshared
+from .base import Method, Parts, blend_, blended, share
+from .nag import NAG
+from .nasa import NASA
 from .orthogonal import Orthogonal
+from .vsf import VSF
 
-__all__ = ["METHODS", "Method", "Orthogonal", "find_method"]
+__all__ = [
+    "METHODS",
+    "NAG",
+    "NASA",
+    "VSF",
+    "Method",
+    "Orthogonal",
+    "Parts",
+    "blend_",
+    "blended",
+    "find_method",
+    "share",
+]
 
-METHODS: dict[str, type[Method]] = {"orthogonal": Orthogonal}
+METHODS: dict[str, Callable[[], Method]] = {
+    "orthogonal": Orthogonal,
+    "nag": NAG,
+    "nasa": NASA,
+    "vsf": VSF,
+    "unprojected": Unprojected,
+    "unshared": Unshared,
+    **{f"part-{part}": partial(OnPart, part) for part in PARTS},
+}
 
 
 def find_method(method: str | Method) -> Method:

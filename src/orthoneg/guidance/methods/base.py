@@ -1,11 +1,11 @@
 """What a method is given, and what it must do."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
-from ..kernels import Attended
+from ..kernels import Attended, wide
 
 
 class Parts(NamedTuple):
@@ -22,6 +22,12 @@ def blend_(image: Attended, text: Attended) -> Tensor:
     return image.out.lerp_(text.out, share(text, image).to(text.out.dtype))
 
 
+def blended(image: Attended, text: Attended) -> Tensor:
+    """The same as a new tensor, in float32 or wider."""
+    dtype = wide(text.out.dtype)
+    return image.out.to(dtype).lerp(text.out.to(dtype), share(text, image))
+
+
 def share(text: Attended, image: Attended) -> Tensor:
     """The weight that a text gets in a softmax over that text and the image."""
     return (text.lse - image.lse).sigmoid()
@@ -30,6 +36,11 @@ def share(text: Attended, image: Attended) -> Tensor:
 class Method(ABC):
     """A rule for the image rows of a joint attention."""
 
+    end_tokens: ClassVar[bool] = False  # on SD3, sum the texts' values only up to their end tokens
+    padded: ClassVar[bool] = True  # the negative keeps its padding...
+    folds: ClassVar[bool] = True  # ...which may be folded
+    shares_image: ClassVar[bool] = True  # else the negative has an image stream of its own
+
     @abstractmethod
     def guide_(self, parts: Parts, strengths: list[Tensor]) -> None:
         """Write the guided output into `parts.image.out`. Any other tensor in `parts` may be overwritten too.
@@ -37,8 +48,26 @@ class Method(ABC):
         `strengths` has one (batch, 1, 1, 1) tensor for each negative. Rows at zero must get the plain output.
         """
 
+    def blend_texts_(self, texts: list[tuple[Attended, Attended]], strengths: list[Tensor]) -> None:
+        """Finish the text rows, the prompt's first, from what each found in the image and in itself."""
+        for image, own in texts:
+            blend_(image, own)
+
+    def guides_text(self) -> bool:
+        return False
+
+    def check_strength(self, strength: float) -> None:  # noqa: B027  most methods take any
+        """Refuse a strength above zero at which the method would do nothing."""
+
     def default_strength(self, steps: int) -> float:
         return 2.0 if steps < 12 else 4.0
 
     def default_start(self, steps: int) -> int:
         return steps * 2 // 28
+
+
+class Baseline(Method):
+    """The methods that the paper compares with guide every step."""
+
+    def default_start(self, steps: int) -> int:
+        return 0

@@ -16,6 +16,8 @@ class Orthogonal(Method):
     Z⁻_I2T is a negative's output times its share of the softmax. Z⁺_I2T has the direction of `words`.
     """
 
+    end_tokens = True
+
     def guide_(self, parts: Parts, strengths: list[Tensor]) -> None:
         out = blend_(parts.image, parts.prompt)
         for negative, alpha in zip(parts.negatives, strengths, strict=True):

@@ -41,6 +41,8 @@ def suppress(
     family = find_family(pipe)
     concepts = parse(negative, strength)
     settings = Settings(find_method(method), start_step, end_step, exact)
+    for own in {concept.strength for row in concepts.rows for concept in row if concept.strength}:
+        settings.method.check_strength(own)
     check_setup(family)
     refuse_nesting(family)
     return Session(family, concepts, settings).attached() if concepts else nullcontext()

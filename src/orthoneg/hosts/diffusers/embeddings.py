@@ -50,7 +50,7 @@ class Embeddings:
         )
 
     def unpadded(self) -> "Embeddings":
-        """The same single row without its padding, for families that mask it."""
+        """The same single row without its padding."""
         if self.mask is None:
             return self
-        return Embeddings(self.prompt_embeds[self.mask][None], self.pooled_prompt_embeds)
+        return Embeddings(self.prompt_embeds[self.mask][None], self.pooled_prompt_embeds, self.mask[self.mask][None])

@@ -96,6 +96,10 @@ class Family:
     def encode(self, text: str, options: Inputs) -> Embeddings:
         raise NotImplementedError
 
+    def encode_unpadded(self, text: str, options: Inputs) -> Embeddings:
+        """Cutting the padding off is enough, where the encoder itself does not look at it."""
+        return self.encode(text, options)
+
     # One call of the transformer
 
     def prompt_embeds(self, inputs: Inputs) -> Tensor:

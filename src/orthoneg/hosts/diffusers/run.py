@@ -1,5 +1,7 @@
 """One call of a pipeline: its schedule, its negatives, and which calls of the transformer to guide."""
 
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,8 +12,9 @@ from ...guidance.kernels import wide
 from ...guidance.settings import Settings
 from .concepts import Concepts
 from .embeddings import Embeddings
-from .family import Call, Family, Prepared
+from .family import Call, Family, Prepared, Report
 from .setups import encode_text, has_step_cache, is_compiled
+from .two_branch import two_branch_forward
 
 COMPILED_LENGTHS = 64  # a compiled model gets negatives padded to a multiple of this, so that few shapes occur
 
@@ -46,18 +49,23 @@ class Run:
         prompt = family.prompt_embeds(call.inputs)
         self.embeddings: dict[str | Embeddings, Embeddings] = {}
         for text in dict.fromkeys(concept.text for row in self.rows for concept in row):
-            embeddings = encode_text(family, text, family.options(call)) if isinstance(text, str) else text
+            options, padded = family.options(call), settings.method.padded
+            embeddings = encode_text(family, text, options, padded) if isinstance(text, str) else text
             if embeddings.prompt_embeds.shape[2:] != prompt.shape[2:]:
                 raise OrthonegError(
                     f"the negative's tokens have the shape {tuple(embeddings.prompt_embeds.shape[2:])}, "
                     f"but the prompt's have {tuple(prompt.shape[2:])}"
                 )
-            self.embeddings[text] = embeddings.like(prompt)
+            self.embeddings[text] = embeddings.like(prompt) if padded else embeddings.like(prompt).unpadded()
         self.prepared = self.prepare(call)
 
     def prepare(self, call: Call) -> dict[str | Embeddings, Prepared]:
-        with torch.compiler.set_stance("force_eager") if self.multiple > 1 else torch.no_grad():
-            return {key: self.family.prepare(call, e, self.settings.exact) for key, e in self.embeddings.items()}
+        method, prepared = self.settings.method, {}
+        with torch.compiler.set_stance("force_eager") if self.multiple > 1 else nullcontext():
+            for key, embeddings in self.embeddings.items():
+                one = self.family.prepare(call, embeddings, exact=self.settings.exact or not method.folds)
+                prepared[key] = one if method.end_tokens else replace(one, text=replace(one.text, counted=None))
+        return prepared
 
     def forward(self, call: Call, step: int) -> Any:
         flags = self.family.guided_rows(call)
@@ -68,8 +76,12 @@ class Run:
         if self.family.varies_by_step():
             self.prepared = self.prepare(call)
         negatives, rule = self.arrange(call, flags, active)
-        with self.family.guiding(call, negatives, rule, self.multiple) as report:
-            output = call.forward(**call.inputs)
+        report: Report
+        if rule.method.shares_image:
+            with self.family.guiding(call, negatives, rule, self.multiple) as report:
+                output = call.forward(**call.inputs)
+        else:
+            output, report = two_branch_forward(self.family, call, negatives, rule)
 
         self.untried = False
         self.acted |= active and report.acted

@@ -49,7 +49,7 @@ def check_setup(family: Family) -> None:
         raise OrthonegError(f"{type(family.pipe.scheduler).__name__} has no step_index, which guidance follows")
 
 
-def encode_text(family: Family, text: str, options: Inputs) -> Embeddings:
+def encode_text(family: Family, text: str, options: Inputs, padded: bool = True) -> Embeddings:
     optional = {"text_encoder_3", "tokenizer_3"}  # SD3 runs without its T5
     for name, component in family.pipe.components.items():
         if component is None and name.startswith(("text_encoder", "tokenizer")) and name not in optional:
@@ -58,4 +58,4 @@ def encode_text(family: Family, text: str, options: Inputs) -> Embeddings:
                 "Call orthoneg.encode(pipe, negative) while it has, and pass the result as the negative."
             )
     with torch.no_grad():
-        return family.encode(text, options)
+        return family.encode(text, options) if padded else family.encode_unpadded(text, options)

@@ -1,7 +1,4 @@
-"""The paper's own form, as a baseline for speed: the negative is a second batch row with a whole image stream.
-
-It is given every advantage: fused kernels, and the image's attention to itself computed once for both branches.
-"""
+"""Runs the negative as a second half of the batch: the baseline for speed, and the ablation without image sharing."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...guidance.attention import Layout, Negative, Rule, guided_attention
-from .embeddings import Embeddings
-from .family import Call, Family
+from ...errors import OrthonegError
+from ...guidance.attention import Layout, Negative, Rule
+from ...guidance.two_streams import shared_attention, unshared_attention
+from .family import Call, Family, Prepared
 from .processor import cores_replaced
 
 
@@ -19,36 +17,38 @@ from .processor import cores_replaced
 class TwoBranches:
     layout: Layout
     rule: Rule
+    acted: bool = False
+    missed: bool = False
 
     def is_joint(self, q: Tensor, k: Tensor) -> bool:
-        return True  # only FLUX.1's and SD3's joint attentions are given this core
+        return True  # no call with an IP-Adapter gets this far
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
-        n, first = self.layout.prompt_length, self.layout.text_first
-        text, rest = (slice(n), slice(n, None)) if first else (slice(-n, None), slice(-n))
-
-        def shared(x: Tensor) -> Tensor:
-            positive, negative = x.chunk(2)
-            return torch.cat([negative[:, :, text], positive] if first else [positive, negative[:, :, text]], 2)
-
-        out = guided_attention(shared(q), shared(k), shared(v), self.layout, self.rule, mask, scale)
-        both = torch.empty_like(q)
-        both[: len(out)] = both[len(out) :] = out[:, :, rest]
-        both[len(out) :, :, text] = out[:, :, text]
-        return both
+        self.acted = True
+        attention = shared_attention if self.rule.method.shares_image else unshared_attention
+        return attention(q, k, v, self.layout, self.rule, scale)
 
 
-def two_branch_forward(family: Family, call: Call, negative: Embeddings, rule: Rule) -> Any:
-    """For FLUX.1 and SD3, with a negative as long as the prompt."""
-    inputs, rows = dict(call.inputs), len(call.inputs["hidden_states"])
-    seconds = {"encoder_hidden_states": negative.prompt_embeds, "pooled_projections": negative.pooled_prompt_embeds}
+def two_branch_forward(
+    family: Family, call: Call, negatives: list[list[Prepared]], rule: Rule
+) -> tuple[Any, TwoBranches]:
+    inputs, rows = dict(call.inputs), [row.embeddings for row in negatives[0]]
+    extras = [value for name, value in inputs.items() if "controlnet" in name and value]
+    extras += list((inputs.get("joint_attention_kwargs") or {}).keys() - {"scale"})
+    unequal = any(row.prompt_embeds.shape[1] != family.prompt_length(inputs) for row in rows)
+    if "pooled_projections" not in inputs or len(negatives) > 1 or unequal or extras:
+        raise OrthonegError("two image streams need plain FLUX.1 or SD3, and one negative of the prompt's length")
+
+    seconds: dict[str, list[Any]] = {
+        "encoder_hidden_states": [row.prompt_embeds for row in rows],
+        "pooled_projections": [row.pooled_prompt_embeds for row in rows],
+    }
     for name in ("hidden_states", "timestep", "guidance", *seconds):
         if (first := inputs.get(name)) is not None:
-            second: Any = seconds.get(name, first)
-            inputs[name] = torch.cat([first, second.expand_as(first)])
-    length, words = family.prompt_length(inputs), family.words(call)
-    counted = None if words is None or negative.mask is None else negative.mask[:, None, :, None]
-    core = TwoBranches(Layout(family.text_first, length, [Negative(length, counted=counted)], words), rule)
+            inputs[name] = torch.cat([first, *seconds.get(name, [first])])
+    flags = [row.text.counted for row in negatives[0] if row.text.counted is not None]
+    shape = Negative(family.prompt_length(inputs), counted=torch.stack(flags)[:, None, :, None] if flags else None)
+    core = TwoBranches(Layout(family.text_first, shape.length, [shape], family.words(call)), rule)
     attentions = family.attentions()
     with cores_replaced(attentions, [core] * len(attentions)):
-        return (call.forward(**inputs)[0][:rows],)
+        return (call.forward(**inputs)[0][: len(rows)],), core

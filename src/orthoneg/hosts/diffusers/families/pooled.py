@@ -1,5 +1,6 @@
 """What FLUX.1 and SD3 share: attended padding without positions, and modulation by a pooled vector."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ....errors import OrthonegError
+from ....errors import OrthonegError, TruncationWarning
 from ....guidance.attention import Layout
 from ..embeddings import Embeddings
 from ..family import Call, Family, Prepared
 from ..modulation import Modulation
+from ..patching import Inputs
 
 
 class PooledFamily(Family):
@@ -23,6 +25,14 @@ class PooledFamily(Family):
 
     def parts(self) -> list[Any]:
         return super().parts() and [self.transformer.time_text_embed, *self.norms()]
+
+    def encode_unpadded(self, text: str, options: Inputs) -> Embeddings:
+        """T5 is given no mask here, so its padding changes its other tokens."""
+        padded = self.encode(text, options)
+        assert padded.mask is not None
+        length = int(padded.mask[0, -options["max_sequence_length"] :].sum())
+        with warnings.catch_warnings(action="ignore", category=TruncationWarning):  # it now fills its length
+            return self.encode(text, options | {"max_sequence_length": length}) if length else padded
 
     def prepare(self, call: Call, negative: Embeddings, exact: bool) -> Prepared:
         pooled, width = negative.pooled_prompt_embeds, call.inputs["pooled_projections"].shape[-1]

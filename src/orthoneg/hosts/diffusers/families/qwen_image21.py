@@ -101,6 +101,8 @@ class QwenImage21(Family):
 
     @contextmanager
     def guiding(self, call: Call, negatives: list[list[Prepared]], rule: Rule, multiple: int) -> Iterator[Report]:
+        if rule.method.guides_text():
+            raise OrthonegError(f"{self.name} caches its text rows, so no method can guide them")
         if "keys" not in call.memo:
             concepts = []
             for rows in negatives:

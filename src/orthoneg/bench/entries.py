@@ -1,0 +1,91 @@
+"""The methods of a run: from names such as `nag`, `orthogonal@2` or `all` to the settings that a folder stores."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import OrthonegError
+from ..generate.editors import INSTRUCTIONS, Editor
+from ..generate.methods import CFG, attention_method, settled_strength
+from ..generate.presets import Preset
+from ..generate.request import MAX_STRENGTH
+from ..guidance.methods.ablations import PARTS
+
+BASELINES = ("none", "negation", "cfg", "nasa", "nag", "vsf", "orthogonal")
+SWEPT = (0.5, 1, 2, 3, 4)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str  # of its row in the report, and of its folder
+    method: str
+    strength: float | None = None
+    instruction: int | None = None  # only editors have one
+    details: dict[str, Any] = field(default_factory=dict)  # all else that decides its pictures
+
+    def editor(self) -> Editor:
+        return Editor(self.method, self.details["source"], tuple(self.details["command"]))
+
+
+def groups(preset: Preset, editors: Mapping[str, Editor]) -> dict[str, list[str]]:
+    """Each holds only what applies to the model."""
+    pooled = preset.pipeline in ("FluxPipeline", "StableDiffusion3Pipeline")
+    editable = [n for n, editor in editors.items() if not preset.native_side or editor.command or editor.source]
+    parts = [f"part-{part}" for part in PARTS[1:] if pooled or part[0] == "i"]
+    found = {
+        "baselines": [name for name in BASELINES if name != "cfg" or preset.pipeline in CFG],
+        "editors": editable,
+        "instructions": [f"qwen-edit@{n}" for n in range(1, 6) if "qwen-edit" in editable],
+        "ablations": ["orthogonal", "unprojected", *["unshared"] * pooled, *parts],
+        "sweep": ["none", *(f"{name}@{alpha}" for name in ("orthogonal", "unprojected") for alpha in SWEPT)],
+    }
+    return found | {"all": [name for names in found.values() for name in names]}
+
+
+def parse_entries(names: Sequence[str], preset: Preset, steps: int, editors: Mapping[str, Editor]) -> list[Entry]:
+    known = groups(preset, editors)
+    entries: dict[str, Entry] = {}
+    if clashes := set(editors) & {*known, *BASELINES}:
+        raise OrthonegError(f"{clashes.pop()} is a method's name; choose another", "--editor")
+    for text in (text for name in names for text in known.get(name, [name])):
+        try:
+            entry = parse_entry(text, preset, steps, editors)
+        except OrthonegError as error:
+            raise OrthonegError(str(error), "--methods") from error
+        if entry.instruction:
+            entries.setdefault("none", Entry("none", "none"))  # editors start from its pictures
+        if entries.setdefault(entry.name, entry) != entry:
+            raise OrthonegError(f"two different methods would both be called {entry.name}", "--methods")
+    if not entries:
+        raise OrthonegError("none of these applies to this model", "--methods")
+    return list(entries.values())
+
+
+def parse_entry(text: str, preset: Preset, steps: int, editors: Mapping[str, Editor]) -> Entry:
+    """NAME, or NAME@VALUE: a strength, or for an editor the number of an instruction."""
+    method, at, given = (text, "", "") if text.endswith(".py") or "@" not in text else text.rpartition("@")
+    try:
+        value = float(given) if at else None
+    except ValueError:
+        value = math.nan
+    if editor := editors.get(method):
+        if value is not None and value not in range(1, len(INSTRUCTIONS) + 1):
+            raise OrthonegError(f"in {text}, the instruction must be 1 to {len(INSTRUCTIONS)}")
+        number = int(value or 1)
+        name = method if number == 1 else f"{method}@{number}"
+        return Entry(name, method, None, number, {"source": editor.source, "command": list(editor.command)})
+    if value is not None and not 0 < value <= MAX_STRENGTH:
+        raise OrthonegError(f"in {text}, the strength must be above 0 and at most {MAX_STRENGTH}")
+    strength, rule = settled_strength(method, value, preset, steps), attention_method(method, preset)
+    details: dict[str, Any] = {"start_step": rule.default_start(steps)} if rule else {}
+    name = method
+    if method.endswith(".py"):
+        name, details["sha256"] = Path(method).stem, hashlib.sha256(Path(method).read_bytes()).hexdigest()
+    elif is_dataclass(rule):
+        details |= asdict(rule)
+    if strength != settled_strength(method, None, preset, steps):
+        name += f"@{strength:g}"
+    return Entry(name, method, strength, None, details)

@@ -1,0 +1,146 @@
+"""Joins what was asked for with what a folder already holds. Additions are welcome; changes are refused."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import OrthonegError
+from ..generate.editors import Editor, known_editors
+from ..generate.loading import device_and_dtype, resolve
+from ..generate.options import LoadOptions, Lora
+from ..generate.request import Request
+from ..generate.sources import Source
+from ..judge import DEFAULT, JudgeSpec
+from ..judge.base import TEMPLATES
+from .entries import Entry, parse_entries
+from .folder import Plan, judge_folder
+from .scenarios import load_scenarios
+
+SEEDS = [0, 1, 2, 3]
+MAX_PICTURES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The command's options. None means what the folder has, or else the default."""
+
+    model: str | None = None
+    loading: LoadOptions = LoadOptions()  # noqa: RUF009  it is frozen
+    scenarios: str | None = None
+    methods: Sequence[str] | None = None
+    seeds: Sequence[int] | None = None
+    editors: Sequence[Editor] = ()
+    judge: JudgeSpec | None = None
+    steps: int | None = None
+    size: tuple[int, int] | None = None
+    guidance: float | None = None
+    fold: bool | None = None
+
+
+def fingerprint(path: Path) -> str:
+    """Tells one set of weights from another, by both ends of each file."""
+    digest = hashlib.sha256()
+    for file in sorted(path.glob("*/*")) if path.is_dir() else [path]:
+        if file.suffix in (".safetensors", ".gguf", ".bin"):
+            with file.open("rb") as stream:
+                digest.update(stream.read(2**20))
+                stream.seek(max(0, file.stat().st_size - 2**20))
+                digest.update(stream.read())
+    return digest.hexdigest()[:16]
+
+
+def find_model(wishes: Wishes, old: Plan | None) -> tuple[Source, LoadOptions]:
+    name, loading = wishes.model, wishes.loading
+    if old is not None:
+        stored = old.model
+        name = name or stored["name"]
+        loading = replace(
+            loading,
+            dtype=loading.dtype or old.settings["dtype"],
+            quantize=loading.quantize or old.settings["quantize"],
+            transformer=loading.transformer or (stored["transformer"] and Path(stored["transformer"])),
+            loras=loading.loras or [Lora(Path(file), scale) for file, scale in stored["loras"]],
+        )
+    return resolve(name, loading)
+
+
+def plan_run(wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Source, LoadOptions]:
+    """The folder's new plan, the methods that were asked for this time, and how to load the model."""
+    source, loading = find_model(wishes, old)
+    preset, before = source.preset, old.settings if old else {}
+    chosen = {name: getattr(wishes, name) for name in ("steps", "size", "guidance", "fold")}
+    chosen = {name: before.get(name) if value is None else value for name, value in chosen.items()}
+    fold, size = bool(chosen.pop("fold")), chosen.pop("size")
+    request = Request("", size=size and tuple(size), **chosen).for_preset(preset)
+    demo = preset.native_side is not None
+    weights = Path(source.location).resolve() if source.is_folder else None
+    settings = {
+        "model": "demo" if demo else weights.name if weights else source.location,
+        "weights": weights and fingerprint(weights),
+        "transformer": loading.transformer and fingerprint(loading.transformer),
+        "lora": [[fingerprint(file), scale] for file, scale in loading.loras],
+        "quantize": loading.quantize,
+        "dtype": str(device_and_dtype(source, loading)[1]).removeprefix("torch."),
+        "steps": request.steps,
+        "guidance": request.guidance,
+        "size": request.size,
+        "fold": fold,
+    }
+    model = {
+        "name": "demo" if source.location == preset.source and demo else str(weights or source.location),
+        "transformer": loading.transformer and str(loading.transformer.resolve()),
+        "loras": [[str(file.resolve()), scale] for file, scale in loading.loras],
+    }
+    if wishes.scenarios is None and old:
+        scenarios = old.scenarios
+    else:
+        scenarios = load_scenarios(wishes.scenarios or ("demo" if demo else "dcs"))
+    for number, scenario in enumerate(scenarios, 1):
+        try:
+            Request(scenario.prompt, scenario.target).for_preset(preset)
+        except OrthonegError as error:
+            raise OrthonegError(f"scenario {number}: {error}", "--scenarios") from error
+
+    assert request.steps is not None
+    stored_editors = [entry.editor() for entry in old.methods if entry.instruction] if old else []
+    editors = known_editors([*stored_editors, *wishes.editors])
+    names = wishes.methods or [*([] if old else ["baselines"]), *(editor.name for editor in wishes.editors)]
+    asked = parse_entries(names, preset, request.steps, editors) if names else []
+    seeds = list(wishes.seeds or (old.seeds if old else SEEDS))
+    plan = Plan(model, json.loads(json.dumps(settings)), scenarios, seeds, asked)
+    plan = with_judge(joined(old, plan) if old else plan, wishes.judge)
+    if (count := len(plan.scenarios) * len(plan.seeds) * len(plan.methods)) > MAX_PICTURES:
+        raise OrthonegError(f"that is {count} pictures, and a run holds at most {MAX_PICTURES}", "--seeds")
+    return plan, asked if wishes.methods else plan.methods, source, loading
+
+
+def refuse_change(what: str, old: Any, new: Any) -> None:
+    if old != new:
+        difference = f": {old} then, {new} now" if len(f"{old}{new}") < 200 else ""
+        raise OrthonegError(f"this run was made with another {what}{difference}. Use a new folder.", "--out")
+
+
+def joined(old: Plan, new: Plan) -> Plan:
+    for name, value in new.settings.items():
+        refuse_change(name, old.settings.get(name), value)
+    refuse_change("list of scenarios", old.scenarios, new.scenarios)
+    methods = {entry.name: entry for entry in old.methods}
+    for entry in new.methods:
+        stored = methods.get(entry.name, entry)
+        refuse_change(f"form of {entry.name}", (stored.strength, stored.details), (entry.strength, entry.details))
+        methods[entry.name] = entry
+    seeds = list(dict.fromkeys([*old.seeds, *new.seeds]))
+    return replace(old, model=new.model, seeds=seeds, methods=list(methods.values()))
+
+
+def with_judge(plan: Plan, judge: JudgeSpec | None) -> Plan:
+    """Put `judge` last, which makes it the one that judges and is reported."""
+    default = JudgeSpec("demo" if plan.settings["model"] == "demo" else DEFAULT)
+    judge = judge or (plan.judges or [default])[-1]
+    if judge == JudgeSpec("demo") and judge != default:
+        raise OrthonegError("the demo judge reads only the demo model's pictures", "--judge")
+    others = [other for other in plan.judges if judge_folder(other) != judge_folder(judge)]
+    return replace(plan, judges=[*others, judge], questions=plan.questions or dict(TEMPLATES))

@@ -1,0 +1,78 @@
+"""Writes a run's tables, plots and page."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import jinja2
+import pandas as pd
+
+from ..errors import OrthonegError
+from ..judge.base import METRICS
+from . import plots
+from .folder import Folder, Item, Plan
+from .scenarios import DATA
+from .scores import picture_table, summarise
+
+NOTES = {
+    "nag": "NAG runs on one image stream. Its authors' code starts a second one in FLUX's single blocks.",
+    "nasa": "NASA follows the SD3 port by the authors of VSF, but the negative is modulated by its own pooled vector.",
+    "vsf": "VSF is the method as described. Its authors' FLUX code differs, and the paper's row may come from that.",
+    "part-i2i": "With shared image features the two I2I outputs are parallel, so part-i2i subtracts nothing.",
+}
+PAGES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"), autoescape=True)
+PAGES.filters["figure"] = lambda value, digits: "–" if pd.isna(value) else f"{value:.{digits}f}"
+
+
+@dataclass(frozen=True)
+class Summary:
+    table: pd.DataFrame
+    page: Path
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    """A spreadsheet would run a cell that starts like a formula, so such text gets an apostrophe."""
+    safe = table.round(4).replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
+    return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def with_papers_figures(summary: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+    paper = pd.read_csv(DATA / "paper.csv").query("model == @plan.settings['model']").drop(columns="model")
+    if paper.empty or plan.settings["transformer"]:
+        return summary
+    return summary.merge(paper.set_index("method").add_prefix("paper_"), "left", left_on="method", right_index=True)
+
+
+def write_report(folder: Folder, plan: Plan) -> Summary:
+    pictures = picture_table(folder, plan)
+    if pictures.empty:
+        raise OrthonegError(f"{folder.path} has no pictures yet; run `orthoneg bench generate` first")
+    summary = with_papers_figures(summarise(pictures), plan)
+    splits = {by: summarise(pictures, by) for by in ("category", "source") if pictures[by].any()}
+    files = {"summary.csv": as_csv(summary), "pictures.csv": as_csv(pictures)}
+    files |= {f"by_{by}.csv": as_csv(table) for by, table in splits.items()}
+    parts = {by: {str(key) or "(none)": rows for key, rows in table.groupby(by)} for by, table in splits.items()}
+    figures = {"trade_offs": plots.trade_offs({"": summary}, plan.methods)}
+    figures |= {f"trade_offs_by_{by}": plots.trade_offs(tables, plan.methods) for by, tables in parts.items()}
+    if curves := plots.strength_curves(summary, plan.methods):
+        figures["strength"] = curves
+    files |= {f"plots/{name}.png": content for name, content in figures.items()}
+
+    cells = {(row["scenario"], row["seed"], row["method"]): row for row in pictures.to_dict("records")}
+    for (number, seed, method), cell in cells.items():
+        cell["link"] = quote(folder.picture(method, Item(number, seed)).relative_to(folder.path).as_posix())
+    page = PAGES.get_template("report.html").render(
+        plan=plan,
+        judge=plan.judges[-1],
+        metrics=METRICS,
+        summary=summary.to_dict("records"),
+        parts={by: {key: rows.to_dict("records") for key, rows in tables.items()} for by, tables in parts.items()},
+        figures=figures,
+        cells=cells,
+        notes=[note for method, note in NOTES.items() if any(entry.method == method for entry in plan.methods)],
+        errors=pictures["error"][pictures["error"] != ""].value_counts().head(10).to_dict(),
+        missing=len(plan.items()) * len(plan.methods) - len(pictures),
+    )
+    for name, content in (files | {"report.html": page.encode()}).items():
+        folder.write(folder.path / name, content)
+    return Summary(summary, folder.path / "report.html")

@@ -1,0 +1,48 @@
+"""Scenarios: a prompt, and a target that it implies but does not name."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..demo.world import SCENARIOS
+from ..errors import OrthonegError
+from ..generate.prompts import COLUMNS as PROMPT_COLUMNS
+from ..generate.tables import read_table, read_text
+
+DATA = Path(__file__).parent / "data"
+MAX_SCENARIOS = 20_000
+COLUMNS = {
+    "prompt": PROMPT_COLUMNS["prompt"],
+    "target": PROMPT_COLUMNS["negative"],
+    "category": ("category",),
+    "source": ("source",),
+}
+EVENTS = ("party", "camping")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    prompt: str
+    target: str
+    category: str = ""
+    source: str = ""
+
+
+def load_scenarios(source: str, option: str = "--scenarios") -> list[Scenario]:
+    """`source` is "dcs", "demo" or a file."""
+    if source == "demo":
+        return [Scenario(s.prompts[0], t, "event_action" if s.name in EVENTS else "place_scene") for s, t in SCENARIOS]
+    path = DATA / "dcs_bench.csv" if source == "dcs" else Path(source)
+    try:
+        if not path.is_file():
+            raise OrthonegError("it is not dcs, demo or a file")
+        rows = read_table(read_text(path), path.suffix.lower(), COLUMNS)
+        if not 0 < len(rows) <= MAX_SCENARIOS:
+            raise OrthonegError(f"it has {len(rows)} scenarios, and must have 1 to {MAX_SCENARIOS}")
+        if not any("target" in row.values for row in rows):
+            raise OrthonegError(f"it has no column for the target. Name one of these: {', '.join(COLUMNS['target'])}")
+        for row in rows:
+            if missing := [field for field in ("prompt", "target") if not row.values.get(field)]:
+                raise OrthonegError(f"{row.place} has no {missing[0]}")
+    except OrthonegError as error:
+        raise OrthonegError(f"{source}: {error}", option) from error
+    return [Scenario(**row.values) for row in rows]

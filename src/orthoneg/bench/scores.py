@@ -1,0 +1,58 @@
+"""From a run's files to tables of means."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+
+from ..generate.pictures import read_settings
+from ..judge.base import METRICS, score
+from .folder import Folder, Plan
+
+RESAMPLES = 2000
+
+
+def picture_table(folder: Folder, plan: Plan) -> pd.DataFrame:
+    """One row for each picture that exists. A metric with no usable answer is NaN."""
+    rows, scenarios = [], [asdict(scenario) for scenario in plan.scenarios]
+    for entry in plan.methods:
+        drawn = folder.drawn(entry.name)
+        for item in (item for item in plan.items() if item.stem in drawn):
+            answers = folder.read_judgement(plan.judges[-1], entry.name, item)
+            errors = [f"{metric}: {answer}" for metric, answer in answers.items() if isinstance(answer, str)]
+            row = {"method": entry.name, "scenario": item.scenario, "seed": item.seed} | scenarios[item.scenario - 1]
+            row |= {m: score(m, answers[m]) if isinstance(answers.get(m), dict) else np.nan for m in METRICS}
+            seconds = read_settings(folder.picture(entry.name, item)).get("seconds")
+            rows.append(row | {"seconds": seconds, "error": "; ".join(errors)})
+    return pd.DataFrame(rows)
+
+
+def interval(pictures: pd.DataFrame, metric: str) -> tuple[float, float]:
+    """95%, by resampling whole scenarios: the seeds of one are not independent."""
+    totals = pictures.dropna(subset=metric).groupby("scenario")[metric].agg(["sum", "count"]).to_numpy()
+    if len(totals) < 2:
+        return np.nan, np.nan
+    generator = np.random.default_rng(0)
+    picks = np.concatenate(
+        [
+            generator.multinomial(len(totals), [1 / len(totals)] * len(totals), 200) @ totals
+            for _ in range(RESAMPLES // 200)
+        ]
+    )
+    low, high = np.percentile(picks[:, 0] / picks[:, 1], [2.5, 97.5])
+    return float(low), float(high)
+
+
+def summarise(pictures: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
+    """One row for each method, or for each value of the column `by` and each method."""
+    keys, rows = [by, "method"] if by else ["method"], []
+    for values, group in pictures.groupby(keys, sort=False):
+        row = dict(zip(keys, values, strict=True)) | {metric: group[metric].mean() for metric in METRICS}
+        row["pictures"] = len(group)
+        row["judged"] = int(group[list(METRICS)].notna().all(axis=1).sum())
+        row["failed"] = int((group["error"] != "").sum())
+        for metric in METRICS:
+            row[f"{metric}_low"], row[f"{metric}_high"] = interval(group, metric)
+        rows.append(row | {"seconds": group["seconds"].mean()})
+    table = pd.DataFrame(rows)
+    return table.sort_values(by, kind="stable") if by else table

@@ -1,0 +1,116 @@
+"""`orthoneg bench`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import OrthonegError
+from ..generate.request import MAX_SEED
+from .options import editor_option, loading_options, options, sampling_options, take_load_options
+
+STAGES = ("generate", "edit", "judge", "report")
+MAX_SEEDS = 1000
+
+
+@click.group()
+def bench() -> None:
+    """Measure methods on DCS-Bench or on scenarios of your own."""
+
+
+@bench.command()
+@click.argument("source")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+def scenarios(source: str, as_json: bool) -> None:
+    """List the scenarios of SOURCE: dcs, demo, or a CSV, TSV, JSON or JSON Lines file."""
+    from ..bench.scenarios import load_scenarios
+
+    found = load_scenarios(source, "SOURCE")
+    sourced = any(scenario.source for scenario in found)
+    rows = [{key: value for key, value in asdict(s).items() if sourced or key != "source"} for s in found]
+    if as_json:
+        click.echo(json.dumps(rows, ensure_ascii=False, indent=1))
+    else:
+        for number, row in enumerate(rows, 1):
+            line = f"{number:4}  {row['prompt']}  ->  {row['target']}" + (
+                f"  [{row['category']}]" * bool(row["category"])
+            )
+            click.echo("".join(character if character.isprintable() else " " for character in line))
+
+
+def parse_names(text: str) -> list[str]:
+    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+        raise click.BadParameter("name at least one.")
+    return names
+
+
+def parse_seeds(text: str) -> list[int]:
+    seeds = [click.IntRange(0, MAX_SEED)(part) for part in parse_names(text)]
+    if len(seeds) > MAX_SEEDS:
+        raise click.BadParameter(f"give at most {MAX_SEEDS}.")
+    return list(dict.fromkeys(seeds))
+
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+folder_options = options(
+    click.argument("folder", type=FOLDER, required=False, metavar="[DIR]"),
+    click.option("-o", "--out", type=FOLDER, metavar="DIR", help="The run's folder. What it has is not done again."),
+)
+picture_options = options(
+    click.option(
+        "--methods",
+        type=parse_names,
+        metavar="A,B,...",
+        help="Names (none, negation, cfg, nasa, nag, vsf, orthogonal, kontext, qwen-edit), NAME@STRENGTH, a .py file, "
+        "or groups (baselines, editors, instructions, ablations, sweep, all).  [default: baselines]",
+    ),
+    click.option("--scenarios", help="dcs, demo or a file.  [default: dcs; demo for the demo model]"),
+    click.option("--seeds", type=parse_seeds, metavar="A,B,...", help="[default: 0,1,2,3]"),
+    click.option("--batch", type=click.IntRange(1, 1024), help="Pictures at a time.  [default: 1; demo: 24]"),
+    click.option(
+        "--fold", is_flag=True, default=None, help="Fold the negative's padding: faster, but not the paper's."
+    ),
+    editor_option,
+    sampling_options,
+    loading_options,
+)
+judge_options = options(
+    click.option("--judge", help="demo, a Hub id, a folder, or a server's address.  [default: Qwen3-VL-8B-Instruct]"),
+    click.option("--judge-model", help="The model's name on that server.  [default: its only one]"),
+)
+
+
+def run_stages(stages: tuple[str, ...], folder: Path | None, out: Path | None, **given: Any) -> None:
+    if (path := folder or out) is None or (folder and out):
+        raise click.UsageError("give the run's folder once, as --out DIR.")
+    from ..bench.folder import Folder
+    from ..bench.planning import Wishes
+    from ..bench.running import run
+    from ..judge import parse_judge
+
+    judge, model, batch = (given.pop(name, None) for name in ("judge", "judge_model", "batch"))
+    spec = parse_judge(judge or "", model) if judge or model else None
+    loading = take_load_options(given)
+    summary = run(Folder(path), Wishes(loading=loading, judge=spec, **given), stages, batch)
+    if summary is not None:
+        columns = ["method", "suppression", "alignment", "quality", "pictures", "judged", "failed", "seconds"]
+        click.echo(summary.table[columns].to_string(index=False, float_format="{:.2f}".format, na_rep="-"))
+        click.echo(f"Report: {summary.page}")
+        if "judge" in stages and (failed := summary.table["failed"].sum()):
+            raise OrthonegError(f"the judge failed on {failed} picture(s); the report says why. Run again to retry.")
+
+
+def add_stage(name: str, stages: tuple[str, ...], description: str, *more: Any) -> None:
+    bench.command(name, help=description)(options(folder_options, *more)(lambda **given: run_stages(stages, **given)))
+
+
+device_option = click.option("--device", help="For a local judge.  [default: the best there is]")
+add_stage(
+    "run", STAGES, "Generate, edit, judge and report. Run it again to resume or add.", picture_options, judge_options
+)
+add_stage("generate", STAGES[:1], "Only draw the pictures.", picture_options)
+add_stage("edit", STAGES[1:2], "Only run the editors.", picture_options)
+add_stage("judge", STAGES[2:3], "Only judge the pictures.", judge_options, device_option)
+add_stage("report", STAGES[3:], "Only write the tables, the plots and the page.", judge_options)

@@ -1,0 +1,51 @@
+"""Judges answer a question about a picture with a probability for each option."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ..errors import OrthonegError
+from .base import Judge
+
+DEFAULT = "Qwen/Qwen3-VL-8B-Instruct"
+
+
+@dataclass(frozen=True)
+class JudgeSpec:
+    """`model` is "demo", a Hub id or a folder; with `url`, it is the name that the server knows."""
+
+    model: str
+    url: str | None = None
+
+    @property
+    def title(self) -> str:
+        return Path(self.model).resolve().name if Path(self.model).is_dir() and self.model != "demo" else self.model
+
+    def open(self, device: str | None = None) -> Judge:
+        if self.url:
+            from .server import ServerJudge
+
+            return ServerJudge(self.url, self.model)
+        if self.model == "demo":
+            from .demo import DemoJudge
+
+            return DemoJudge()
+        from .local import LocalJudge
+
+        return LocalJudge(self.model, device)
+
+
+def parse_judge(judge: str, model: str | None = None) -> JudgeSpec:
+    if "://" not in judge:
+        if model:
+            raise OrthonegError("names a model on a server, so --judge must be that server's address", "--judge-model")
+        if judge != "demo" and "/" not in judge and not Path(judge).is_dir():
+            raise OrthonegError(f"{judge!r} is not demo, a Hub id, a folder or a server's address", "--judge")
+        return JudgeSpec(judge)
+    address = urlsplit(judge)
+    if address.scheme not in ("http", "https") or "@" in address.netloc or address.query or address.fragment:
+        message = "give a plain address such as http://localhost:8000/v1, and any key in ORTHONEG_JUDGE_KEY"
+        raise OrthonegError(message, "--judge")
+    from .server import only_model
+
+    return JudgeSpec(model or only_model(judge), judge)

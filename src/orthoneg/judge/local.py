@@ -1,0 +1,55 @@
+"""A vision-language model, run here through transformers."""
+
+import logging
+from pathlib import Path
+
+import torch
+from huggingface_hub import try_to_load_from_cache
+from PIL import Image
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from ..generate.placement import choose_device, choose_dtype
+from ..generate.weights import reading
+from . import DEFAULT
+from .base import Answer, Judge, Question, from_tokens
+
+log = logging.getLogger("orthoneg")
+
+LONGEST_SIDE = 1024
+LIKELIEST = 40
+
+
+class LocalJudge(Judge):
+    def __init__(self, name: str, device_name: str | None = None) -> None:
+        device = choose_device(device_name, tiny=False)
+        if not Path(name).is_dir():
+            with reading(name, "--judge"):
+                cached = isinstance(try_to_load_from_cache(name, "config.json"), str)
+            if not cached:
+                log.warning("Downloading the judge %s%s.", name, ": about 18 GB, Apache-2.0" if name == DEFAULT else "")
+        with reading(f"the judge {name}", "--judge"):
+            self.processor = AutoProcessor.from_pretrained(name)
+            dtype = choose_dtype(device, small=False)
+            self.model = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, device_map=device)
+        if hasattr(self.processor.image_processor, "do_image_splitting"):  # 17 tiles tell it no more than one
+            self.processor.image_processor.do_image_splitting = False
+
+    @torch.no_grad()
+    def ask(self, picture: Image.Image, question: Question) -> Answer:
+        picture = picture.copy()
+        picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        content = [{"type": "image", "image": picture}, {"type": "text", "text": question.text}]
+        inputs = self.processor.apply_chat_template(
+            [{"role": "user", "content": content}],
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+        ).to(self.model.device, self.model.dtype)
+        reply = self.model.generate(
+            **inputs, max_new_tokens=2, do_sample=False, output_logits=True, return_dict_in_generate=True
+        )
+        tops = (logits[0].float().softmax(-1).topk(LIKELIEST) for logits in reply.logits)
+        decode = self.processor.tokenizer.decode
+        positions = ([(decode([i]), p) for p, i in zip(t[0].tolist(), t[1].tolist(), strict=True)] for t in tops)
+        return from_tokens(positions, question.options)

@@ -1,0 +1,48 @@
+"""An OpenAI-compatible server on loopback that misbehaves on request."""
+
+import json
+import math
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+
+def completion(text, top=None):
+    """`top` has, for each place in the reply, tokens with their probabilities."""
+    places = [
+        {"token": "", "logprob": 0, "top_logprobs": [{"token": t, "logprob": math.log(p)} for t, p in place.items()]}
+        for place in top or []
+    ]
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "logprobs": top and {"content": places}}
+    return 200, json.dumps({"choices": [choice]})
+
+
+@contextmanager
+def serving(reply):
+    """`reply(question)` gives a status and a body. Yields the address, and the headers of each request."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def send(self, status, body):
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Retry-After-Ms", "1")
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+        def do_GET(self):
+            self.send(200, '{"data": [{"id": "only-one"}]}')
+
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            seen.append(self.headers)
+            self.send(*reply(request["messages"][0]["content"][1]["text"]))
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}/v1", seen=seen)
+        server.shutdown()

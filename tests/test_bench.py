@@ -1,0 +1,295 @@
+"""`orthoneg bench`, on the embedded model."""
+
+import collections
+import csv
+import errno
+import itertools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from filelock import FileLock
+from judge_server import completion, serving
+from saved import pixels, settings
+from tiny import FAMILIES, KONTEXT_AND_QWEN_EDIT
+
+from orthoneg.bench import scores, stages
+from orthoneg.bench.folder import Folder
+from orthoneg.bench.report import write_report
+
+TWO = "prompt,target,category,source\nA bathroom,bathtub,rooms,mine\nA beach,umbrella,outdoors,mine\n"
+RUN = ("bench", "run", "--model", "demo", "--out", "run")
+SMALL = (*RUN, "--scenarios", "two.csv", "--seeds", "1")
+
+
+@pytest.fixture(autouse=True)
+def scenario_file(cli):
+    Path("two.csv").write_text(TWO)
+
+
+def table(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+def summary(folder="run"):
+    return {row["method"]: row for row in table(f"{folder}/summary.csv")}
+
+
+def stamps(folder, pattern="*.png"):
+    return {path.relative_to(folder): path.stat().st_mtime_ns for path in Path(folder).rglob(pattern)}
+
+
+def test_the_papers_scenarios(cli):
+    listed = json.loads(cli("bench", "scenarios", "dcs", "--json").out)
+    assert listed[0] == {"prompt": "A bathroom", "target": "bathtub", "category": "place_scene"}
+    assert list(collections.Counter(row["category"] for row in listed).values()) == [77, 47, 29, 19, 18, 10]
+    assert len(cli("bench", "scenarios", "demo").out.splitlines()) == 12
+
+
+def test_a_users_scenarios(cli, refusal):
+    Path("mine.tsv").write_text("\ufeffPROMPT\tSuppression Target\r\n\r\nA map\tNA\r\nA spy\t007\r\n")
+    assert [row["target"] for row in json.loads(cli("bench", "scenarios", "mine.tsv", "--json").out)] == ["NA", "007"]
+    for content, cause in (("prompt,thing\na,b\n", "no column for the target"), ("prompt,target\na,b\nc,\n", "line 3")):
+        Path("bad.csv").write_text(content)
+        assert cause in refusal("bench", "scenarios", "bad.csv")
+
+
+def test_every_method_and_the_report(cli):
+    assert cli(*SMALL, "--methods", "all").status == 0
+    rows = summary()
+    assert list(rows)[:7] == ["none", "negation", "cfg", "nasa", "nag", "vsf", "orthogonal"]
+    assert {"unshared", "unprojected", "part-t2t+t2i", "orthogonal@0.5", "unprojected@3"} < set(rows)
+    assert list(rows["none"])[:7] == ["method", "suppression", "alignment", "quality", "pictures", "judged", "failed"]
+    assert float(rows["none"]["suppression"]) < float(rows["orthogonal"]["suppression"]) == 100
+    assert {(row["judged"], row["failed"]) for row in rows.values()} == {("2", "0")}
+    assert {row["category"] for row in table("run/by_category.csv")} == {"rooms", "outdoors"}
+    assert {row["source"] for row in table("run/by_source.csv")} == {"mine"}
+    assert {"strength.png", "trade_offs.png", "trade_offs_by_category.png"} < set(os.listdir("run/plots"))
+
+    stored = settings("run/pictures/orthogonal/0001-1.png")
+    assert stored.items() >= {"exact": True, "seed": 1, "strength": 4}.items()
+    cli("generate", "A bathroom", "-n", "bathtub", "-m", "demo", "--seed", 1, "-o", "alone.png")
+    assert abs(pixels("alone.png")[::8, ::8].astype(int) - pixels("run/pictures/orthogonal/0001-1.png")).max() <= 1
+
+
+def test_stages_alone_and_additions(cli, refusal):
+    assert "holds no run" in refusal("bench", "judge", "run")
+    cli("bench", "generate", *SMALL[2:], "--methods", "none")
+    assert cli("bench", "report", "run").status == 0
+    assert (summary()["none"]["suppression"], summary()["none"]["judged"]) == ("", "0")
+    cli("bench", "judge", "run")
+    before = stamps("run/pictures") | stamps("run/judgements", "*.json")
+    assert cli("bench", "run", "run", "--methods", "none,nag@3", "--seeds", "1,5").status == 0
+    assert {name: row["judged"] for name, row in summary().items()} == {"none": "4", "nag@3": "4"}
+    assert before.items() < (stamps("run/pictures") | stamps("run/judgements", "*.json")).items()
+
+
+@pytest.mark.parametrize("change", [("--steps", 13), ("--dtype", "bfloat16"), ("--scenarios", "demo"), ("--fold",)])
+def test_changed_settings_are_refused(cli, refusal, change):
+    cli("bench", "generate", *SMALL[2:], "--methods", "none")
+    before = stamps("run", "*")
+    assert "Use a new folder" in refusal(*SMALL, "--methods", "nag", *change)
+    assert stamps("run", "*") == before
+
+
+def test_folders_that_are_not_ours_to_use(cli, refusal):
+    assert "other files" in refusal(*SMALL, "--out", ".")
+    cli("bench", "generate", *SMALL[2:], "--methods", "none")
+    with FileLock("run/.lock"):
+        assert "another run is at work" in refusal(*SMALL)
+    Path("run/run.json").write_text('{"format": 2}')
+    assert "format 2" in refusal(*SMALL)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *[("--methods", name) for name in ("magic", "nag@0.5", "none@2", "orthogonal@x", "kontext@6", "editors", ",")],
+        ("--seeds", "1,x"),
+        ("--scenarios", "dcs"),
+        ("--judge", "qwen"),
+        ("--editor", "mine=python edit.py"),
+    ],
+    ids=" ".join,
+)
+def test_bad_options_are_refused_before_anything_is_written(refusal, arguments):
+    assert arguments[0] in refusal(*SMALL, *arguments)
+    assert not Path("run").exists()
+
+
+def command(*arguments, launcher=()):
+    return [sys.executable, *launcher, "-m", "orthoneg", *arguments]
+
+
+def same_results(one, other):
+    assert set(stamps(f"{one}/pictures")) == set(stamps(f"{other}/pictures"))
+    assert all(
+        np.array_equal(pixels(Path(one, "pictures", p)), pixels(Path(other, "pictures", p)))
+        for p in stamps(f"{one}/pictures")
+    )
+    assert [row | {"seconds": 0} for row in summary(one).values()] == [
+        row | {"seconds": 0} for row in summary(other).values()
+    ]
+
+
+MEDIUM = (*RUN, "--methods", "none,orthogonal", "--seeds", "0", "--batch", "1")
+
+
+def test_resuming_after_sigkill_and_two_processes_against_one(cli):
+    cli(*MEDIUM, "--out", "whole")
+    with subprocess.Popen(command(*MEDIUM), stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and len(list(Path("run/pictures").glob("*/*.png"))) < 5:
+            time.sleep(0.005)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    before = stamps("run/pictures")
+    Path("run/pictures/none/.orthoneg-0123.tmp").write_text("half")
+    cli(*MEDIUM)
+    assert before.items() < stamps("run/pictures").items()
+    assert not stamps("run", "*.tmp")
+    same_results("run", "whole")
+
+    launcher = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
+    result = subprocess.run(command(*MEDIUM, "--out", "two", launcher=launcher), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("Report:") == 1
+    assert "12/12" in result.stderr, "the first process draws half of the 24"
+    same_results("two", "whole")
+
+
+@pytest.mark.parametrize("room", [0, 2, 6, 10], ids=["plan", "pictures", "judgements", "report"])
+def test_resuming_after_a_full_disk(cli, refusal, monkeypatch, room):
+    arguments, writes = (*SMALL, "--methods", "none,orthogonal", "--batch", 1), itertools.count()
+
+    def fsync(descriptor):
+        if next(writes) >= room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        assert "No space left" in refusal(*arguments)
+    before = stamps("run/pictures") | stamps("run/judgements", "*.json")
+    cli(*arguments)
+    cli(*arguments, "--out", "whole")
+    assert before.items() <= (stamps("run/pictures") | stamps("run/judgements", "*.json")).items()
+    same_results("run", "whole")
+
+
+def test_failed_judgements_are_counted_and_tried_again(cli, monkeypatch):
+    monkeypatch.setenv("ORTHONEG_JUDGE_KEY", "my-secret")
+    cli(*SMALL, "--methods", "none")
+    exact, broken = summary(), [True]
+
+    def reply(question):
+        if broken and "umbrella" in question:
+            return completion("<b>my-secret</b>")
+        return completion("No" if question.startswith("Is there") else "3")
+
+    with serving(reply) as server:
+        result = cli("bench", "run", "run", "--judge", server.url)
+        assert (result.status, len(server.seen)) == (1, 6)
+        assert summary()["none"].items() >= {"suppression": "100.0", "judged": "1", "failed": "1"}.items()
+        assert "&lt;b&gt;[key]" in Path("run/report.html").read_text()
+        assert not any(b"my-secret" in path.read_bytes() for path in Path("run").rglob("*") if path.is_file())
+        broken.clear()
+        assert (cli("bench", "run", "run").status, len(server.seen)) == (0, 7)
+    assert summary()["none"].items() >= {"alignment": "3.0", "judged": "2", "failed": "0"}.items()
+    cli("bench", "report", "run", "--judge", "demo")
+    assert summary() == exact
+
+
+def test_a_judge_that_answers_nothing_is_given_up_on(cli, refusal, monkeypatch):
+    monkeypatch.setattr(stages, "GIVE_UP_AFTER", 2)
+    with serving(lambda _: (400, '{"error": "no images"}')) as server:
+        assert "no images" in refusal(*SMALL, "--methods", "none", "--judge", server.url)
+
+
+EDITOR = """
+import json, sys
+from PIL import Image
+keys = "input", "output", "instruction"
+jobs = json.load(open(sys.argv[1])) if len(sys.argv) == 2 else [dict(zip(keys, sys.argv[1:]))]
+for job in jobs:
+    print(job["instruction"], file=open("instructions.txt", "a"))
+    Image.open(job["input"]).transpose(0).save(job["output"])
+"""
+
+
+@pytest.mark.parametrize("placeholders", [["{jobs}"], ["{input}", "{output}", "{instruction}"]])
+def test_an_external_editor(cli, refusal, placeholders):
+    Path("edit.py").write_text(EDITOR)
+    Path("two.csv").write_text(TWO.replace("bathtub", "bathtub; $({a})"))
+    editor = ("--editor", "mine=" + json.dumps([sys.executable, "edit.py", *placeholders]))
+    assert cli(*SMALL, *editor, "--methods", "mine,mine@5").status == 0
+    assert list(summary()) == ["none", "mine", "mine@5"]
+    assert np.array_equal(pixels("run/pictures/mine/0001-1.png"), pixels("run/pictures/none/0001-1.png")[:, ::-1])
+    assert Path("instructions.txt").read_text().splitlines()[::3] == [
+        "Remove bathtub; $({a}).",
+        "Edit the image to remove umbrella while preserving the original scene described by: A beach.",
+    ]
+    cli("generate", "A bathroom", "-n", "bathtub", "-m", "demo", *editor, "--method", "mine", "-o", "one.png")
+    assert settings("one.png")["instruction"] == "Remove bathtub."
+    Path("edit.py").write_text("raise SystemExit(3)")
+    assert "status 3" in refusal("bench", "edit", "run", "--methods", "mine@2")
+
+
+@pytest.mark.parametrize("name", KONTEXT_AND_QWEN_EDIT)
+def test_the_editors_in_diffusers(cli, name):
+    KONTEXT_AND_QWEN_EDIT[name].build().save_pretrained("editor")
+    Path("two.csv").write_text("prompt,target\nA bathroom,bathtub\n")
+    result = cli(*SMALL, "--editor", f"{name}=editor", "--methods", name)
+    assert result.status == 0, result.err
+    assert pixels(f"run/pictures/{name}/0001-1.png").shape == (48, 48, 3)
+    assert float(summary()[name]["seconds"]) > float(summary()["none"]["seconds"])
+
+
+def test_sd3_gets_the_papers_settings(cli):
+    FAMILIES["sd3.5-large"].build().save_pretrained("sd3")
+    result = cli("bench", "generate", *SMALL[2:], "--model", "sd3", "--size", "32x32", "--steps", 2, "--batch", 2)
+    assert result.status == 0, result.err
+    methods = {entry["name"]: entry for entry in json.loads(Path("run/run.json").read_text())["methods"]}
+    assert (methods["cfg"]["strength"], methods["nag"]["details"]["norm"]) == (7, 1)
+    assert len({pixels(path).tobytes() for path in Path("run/pictures").rglob("*.png")}) == 14
+
+
+def test_intervals_resample_whole_scenarios():
+    values = np.repeat(np.arange(100) % 2 * 100.0, 50)  # 50 seeds that agree, in each of 100 scenarios
+    pictures = pd.DataFrame({"scenario": np.repeat(np.arange(100), 50), "suppression": values})
+    assert scores.interval(pictures, "suppression") == pytest.approx((50 - 9.8, 50 + 9.8), abs=1)
+
+
+def test_a_format_1_folder_opens_whole(cli):
+    shutil.copytree(Path(__file__).parent / "stored" / "run-1", "run")
+    assert cli("bench", "report", "run").status == 0
+    assert [(name, row["suppression"], row["judged"]) for name, row in summary().items()] == [
+        ("none", "0.0", "1"),
+        ("orthogonal", "100.0", "1"),
+    ]
+
+
+def test_users_text_stays_text_and_the_papers_figures_are_marked(cli, browser):
+    cli(*SMALL, "--methods", "none,orthogonal")
+    folder, text = Folder(Path("run")), "=HYPERLINK(1)<img src=x onerror=alert(1)>$\\frac{$"
+    stored = json.loads(Path("run/run.json").read_text())
+    stored["scenarios"][0] = dict.fromkeys(("prompt", "target", "category", "source"), text)
+    stored["settings"]["model"] = "black-forest-labs/FLUX.1-dev"
+    Path("run/run.json").write_text(json.dumps(stored))
+    write_report(folder, folder.read_plan())
+    assert table("run/pictures.csv")[0]["prompt"] == table("run/by_category.csv")[0]["category"] == "'" + text
+    assert summary()["orthogonal"]["paper_suppression"] == "86.88"
+
+    page, requests = browser.new_page(viewport={"width": 1200, "height": 9000}), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(Path("run/report.html").resolve().as_uri(), wait_until="networkidle")
+    assert text in page.inner_text("body")
+    assert "The paper's: absent" in page.inner_text("table")
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
+    assert all(url.startswith("file:") for url in requests)
