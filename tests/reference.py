@@ -227,6 +227,6 @@ def literal(tiny, pipe, prompt, negatives, window=range(1000), twin=None, negati
 def assert_matches(got, expected, plain=None):
     """Equal to 1e-5 of the largest value; given `plain`, the guidance must also matter far more than that."""
     size = expected.abs().max()
-    assert (got - expected).abs().max() <= 1e-5 * size
+    assert (error := (got - expected).abs().max()) <= 1e-5 * size, error / size
     if plain is not None:
         assert (plain - expected).abs().max() > 1e-3 * size

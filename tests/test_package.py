@@ -4,11 +4,14 @@ import ast
 import os
 import subprocess
 import sys
+import tomllib
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 from saved import settings
+
+import orthoneg
 
 ROOT = Path(__file__).parents[1]
 LAYERS = {"cli": 0, "bench": 1, "generate": 2, "demo": 2, "judge": 2, "hosts": 3, "guidance": 4, "errors": 5}
@@ -29,6 +32,10 @@ def test_imports_point_down(layer):
     assert min(LAYERS[name[1]] for name in names if name[0] == "orthoneg" and name[1:]) >= LAYERS[layer]
     if layer == "guidance":
         assert {name[0] for name in names} - sys.stdlib_module_names == {"orthoneg", "torch"}
+
+
+def test_the_two_version_numbers_agree():
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == orthoneg.__version__
 
 
 def test_a_built_wheel_runs_the_main_job_outside_the_checkout(tmp_path):

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..hosts.diffusers import Embeddings
 from ..hosts.diffusers.families import family_named
 from ..hosts.diffusers.family import Call, Family
-from ..hosts.diffusers.patching import Inputs
+from ..hosts.patching import Inputs
 
 PROMPT_TOKENS = 30
 PADDING_KINDS = 32  # flan-t5-base's padding folds to about this many tokens, and the random padding is made to

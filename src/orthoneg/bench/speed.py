@@ -27,10 +27,10 @@ from ..hosts.diffusers.concepts import parse
 from ..hosts.diffusers.families import find_family
 from ..hosts.diffusers.families.pooled import PooledFamily
 from ..hosts.diffusers.family import Call, Family, Reached
-from ..hosts.diffusers.patching import by_name, parameter_names, shadowed
 from ..hosts.diffusers.run import Run
 from ..hosts.diffusers.setups import is_compiled
 from ..hosts.diffusers.two_branch import two_branch_forward
+from ..hosts.patching import by_name, parameter_names, shadowed
 
 Step = Callable[[], Any]
 WINDOW = {"start_step": 1, "end_step": 2}  # of a schedule of three steps

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+FOLDED_DTYPES = (torch.float16, torch.bfloat16)  # rounding there already errs more than folding does
 TOLERANCE = 0.02  # ‖folded − original‖ / ‖original‖ over the padding
 BUCKET = 16  # folded lengths are multiples of this
 WORTHWHILE = 0.75  # fold only to at most this share of the length

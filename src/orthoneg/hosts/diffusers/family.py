@@ -15,14 +15,14 @@ from torch import Tensor, nn
 
 from ...errors import OrthonegError, TruncationWarning
 from ...guidance.attention import Layout, Rule, Words
+from ...guidance.folding import FOLDED_DTYPES
 from ...guidance.texts import Text, batch, stack
+from ..patching import Inputs, by_name, parameter_names
 from .embeddings import Embeddings
-from .patching import Inputs, by_name, parameter_names
 from .stream import Stream
 
 # The arguments of `encode_prompt` that say how to encode, as against what.
 ENCODING_OPTIONS = ("device", "max_sequence_length", "lora_scale", "clip_skip", "text_encoder_out_layers", "image")
-FOLDED_DTYPES = (torch.float16, torch.bfloat16)  # rounding there already errs more than folding does
 
 
 @dataclass(frozen=True)

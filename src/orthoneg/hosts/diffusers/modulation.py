@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ...guidance.attention import Layout
-from .patching import Inputs
+from ..patching import Inputs
 
 
 class PerToken:

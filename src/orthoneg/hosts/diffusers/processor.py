@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
-from .patching import shadowed
+from ..patching import shadowed
 
 
 class Core(Protocol):

@@ -11,9 +11,9 @@ from diffusers.hooks import HookRegistry
 
 from ...errors import OrthonegError
 from ...guidance.settings import Settings
+from ..patching import Inputs, by_name, parameter_names, shadowed
 from .concepts import Concepts
 from .family import Call, Family
-from .patching import Inputs, by_name, parameter_names, shadowed
 from .run import Run, current_step
 from .setups import check_setup
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from ...errors import OrthonegError
+from ..patching import Inputs
 from .embeddings import Embeddings
 from .family import Family
-from .patching import Inputs
 
 
 def stateful_hooks(model: nn.Module) -> Iterator[Any]:

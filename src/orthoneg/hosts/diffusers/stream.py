@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ...guidance.attention import Layout, Rule, guided_attention
-from .patching import Inputs, by_name, parameter_names
+from ..patching import Inputs, by_name, parameter_names
 from .processor import cores_replaced
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 
 from ....guidance.texts import Text
+from ...patching import Inputs
 from ..embeddings import Embeddings
 from ..family import Call, Family, Prepared, padded_like_prompt, report_truncation
-from ..patching import Inputs
 
 
 class Chroma(Family):

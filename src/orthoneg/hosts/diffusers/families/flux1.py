@@ -2,9 +2,9 @@
 
 from torch import nn
 
+from ...patching import Inputs
 from ..embeddings import Embeddings
 from ..family import Call, padded_like_prompt, report_truncation, token_mask
-from ..patching import Inputs
 from .pooled import PooledFamily
 
 

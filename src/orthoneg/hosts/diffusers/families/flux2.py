@@ -2,9 +2,9 @@
 
 import torch
 
+from ...patching import Inputs
 from ..embeddings import Embeddings
 from ..family import Call, Family, padded_like_prompt, report_truncation
-from ..patching import Inputs
 
 
 class Flux2(Family):

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ....errors import OrthonegError
+from ...patching import Inputs
 from ..embeddings import Embeddings
 from ..family import Call, Family, report_truncation
-from ..patching import Inputs
 
 
 class Flux3(Family):

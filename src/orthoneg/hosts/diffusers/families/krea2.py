@@ -2,9 +2,9 @@
 
 import torch
 
+from ...patching import Inputs
 from ..embeddings import Embeddings
 from ..family import Call, Family, Prepared, report_truncation
-from ..patching import Inputs
 
 
 class Krea2(Family):

@@ -10,10 +10,10 @@ from torch import nn
 
 from ....errors import OrthonegError, TruncationWarning
 from ....guidance.attention import Layout
+from ...patching import Inputs
 from ..embeddings import Embeddings
 from ..family import Call, Family, Prepared
 from ..modulation import Modulation
-from ..patching import Inputs
 
 
 class PooledFamily(Family):

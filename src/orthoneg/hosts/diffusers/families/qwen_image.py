@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from ...patching import Inputs
 from ..embeddings import Embeddings
 from ..family import Call, Family, Prepared, report_truncation
-from ..patching import Inputs
 
 
 class QwenImage(Family):

@@ -15,9 +15,9 @@ from ....errors import OrthonegError
 from ....guidance.attention import Keys, Rule, as_bias, crop, guide_image_
 from ....guidance.kernels import attend
 from ....guidance.texts import Text, batch
+from ...patching import Inputs
 from ..embeddings import Embeddings
 from ..family import Call, Family, Prepared, Report
-from ..patching import Inputs
 from ..processor import cores_replaced
 from ..setups import has_step_cache
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from ....errors import OrthonegError
 from ....guidance.attention import Words
 from ....guidance.texts import Text, select_words
+from ...patching import Inputs
 from ..embeddings import MASKS, Embeddings
 from ..family import Call, padded_like_prompt, report_truncation, token_mask
-from ..patching import Inputs
 from .pooled import PooledFamily
 
 NO_END = (

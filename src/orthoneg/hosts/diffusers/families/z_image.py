@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from ....guidance.texts import Text, stack
+from ...patching import Inputs
 from ..embeddings import Embeddings
 from ..family import Call, Family, Prepared, report_truncation
-from ..patching import Inputs
 
 MULTIPLE = 32  # the model pads each text to this with learned tokens, which are attended
 

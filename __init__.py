@@ -1,0 +1,5 @@
+"""Makes this repository a ComfyUI custom node. The Python package is in src/."""
+
+from .src.orthoneg.hosts.comfyui import NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS
+
+__all__ = ["NODE_CLASS_MAPPINGS", "NODE_DISPLAY_NAME_MAPPINGS"]
