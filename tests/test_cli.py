@@ -13,7 +13,7 @@ from saved import panels, pixels, settings
 
 from orthoneg.demo import art
 from orthoneg.demo.reader import read
-from orthoneg.generate import drawing, loading
+from orthoneg.generate import rendering, running
 
 BATHROOM = ("A bathroom", "--negative", "bathtub", "--model", "demo")
 
@@ -24,7 +24,7 @@ def has_bathtub(array):
 
 @pytest.fixture
 def no_loading(monkeypatch):
-    monkeypatch.setattr(loading, "open_model", lambda *_: pytest.fail("loaded the model"))
+    monkeypatch.setattr(running, "open_model", lambda *_, **__: pytest.fail("loaded the model"))
 
 
 def test_compare_shows_the_plain_and_the_guided_picture(cli):
@@ -76,8 +76,8 @@ def test_a_file_is_replaced_only_by_force(cli, refusal):
 
 
 def test_a_file_that_appears_while_drawing_is_kept(refusal, monkeypatch):
-    draw = drawing.draw
-    monkeypatch.setattr(drawing, "draw", lambda *a: Path("late.png").write_text("precious") and draw(*a))
+    draw = rendering.draw_batch
+    monkeypatch.setattr(rendering, "draw_batch", lambda *a: Path("late.png").write_text("precious") and draw(*a))
     assert "exists already" in refusal("generate", *BATHROOM, "-o", "late.png")
     assert [path.read_text() for path in Path().iterdir()] == ["precious"]
 
@@ -156,8 +156,8 @@ def test_help_imports_no_heavy_library():
 
 
 def test_a_prompt_file_loads_the_model_once(cli, monkeypatch):
-    loads, open_model = [], loading.open_model
-    monkeypatch.setattr(loading, "open_model", lambda *a: loads.append(a) or open_model(*a))
+    loads, open_model = [], running.open_model
+    monkeypatch.setattr(running, "open_model", lambda *a, **k: loads.append(a) or open_model(*a, **k))
     Path("p.csv").write_text('prompt,negative,seed\nA bathroom,"bathtub, mirror",\nA beach,,7\n')
     assert cli("generate", "--prompts", "p.csv", "-m", "demo", "-n", "clouds", "--seed", 1, "-o", "out").status == 0
     stored = {path.name: settings(path)["negative"] for path in Path("out").iterdir()}

@@ -11,8 +11,10 @@ from .errors import OrthonegError, TruncationWarning
 
 if TYPE_CHECKING:
     from .generate.loading import load
+    from .generate.verifying import verify
     from .guidance.methods import NAG, NASA, VSF, Method, Orthogonal
     from .hosts.diffusers import Embeddings, encode, suppress
+    from .hosts.diffusers.heatmap import Heatmap
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "NASA",
     "VSF",
     "Embeddings",
+    "Heatmap",
     "Method",
     "Orthogonal",
     "OrthonegError",
@@ -27,6 +30,7 @@ __all__ = [
     "encode",
     "load",
     "suppress",
+    "verify",
 ]
 
 # Imported on first use: torch and diffusers take seconds, and `orthoneg --help` needs neither.
@@ -36,6 +40,8 @@ _HOMES = {
     "encode": ".hosts.diffusers",
     "load": ".generate.loading",
     "suppress": ".hosts.diffusers",
+    "verify": ".generate.verifying",
+    "Heatmap": ".hosts.diffusers.heatmap",
 }
 
 

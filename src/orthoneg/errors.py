@@ -23,3 +23,8 @@ def first_line(error: BaseException) -> str:
 def require(package: str, option: str) -> None:
     if find_spec(package) is None:
         raise OrthonegError(f"this needs {package}: pip install {package}, or install orthoneg's extra [all]", option)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a plain RuntimeError for it on a CPU and on MPS."""
+    return isinstance(error, MemoryError) or any(x in first_line(error) for x in ("out of memory", "allocate memory"))

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +42,13 @@ def groups(preset: Preset, editors: Mapping[str, Editor]) -> dict[str, list[str]
         "ablations": ["orthogonal", "unprojected", *["unshared"] * pooled, *parts],
         "sweep": ["none", *(f"{name}@{alpha}" for name in ("orthogonal", "unprojected") for alpha in SWEPT)],
     }
-    return found | {"all": [name for names in found.values() for name in names]}
+    return found | {"all": [*(name for names in found.values() for name in names), "verified"]}
 
 
 def parse_entries(names: Sequence[str], preset: Preset, steps: int, editors: Mapping[str, Editor]) -> list[Entry]:
     known = groups(preset, editors)
     entries: dict[str, Entry] = {}
-    if clashes := set(editors) & {*known, *BASELINES}:
+    if clashes := set(editors) & {*known, *BASELINES, "verified"}:
         raise OrthonegError(f"{clashes.pop()} is a method's name; choose another", "--editor")
     for text in (text for name in names for text in known.get(name, [name])):
         try:
@@ -77,6 +77,8 @@ def parse_entry(text: str, preset: Preset, steps: int, editors: Mapping[str, Edi
         number = int(value or 1)
         name = method if number == 1 else f"{method}@{number}"
         return Entry(name, method, None, number, {"source": editor.source, "command": list(editor.command)})
+    if method == "verified":
+        return replace(parse_entry("orthogonal" + at + given, preset, steps, {}), name=text, method="verified")
     if value is not None and not 0 < value <= MAX_STRENGTH:
         raise OrthonegError(f"in {text}, the strength must be above 0 and at most {MAX_STRENGTH}")
     strength, rule = settled_strength(method, value, preset, steps), attention_method(method, preset)

@@ -41,6 +41,7 @@ class Plan:
     methods: list[Entry]
     judges: list[JudgeSpec] = field(default_factory=list)  # the last is the one that the report shows
     questions: dict[str, str] = field(default_factory=dict)
+    verifier: JudgeSpec | None = None  # whom the method `verified` asks
 
     def items(self) -> list[Item]:
         return [Item(number, seed) for seed in self.seeds for number in range(1, len(self.scenarios) + 1)]
@@ -62,6 +63,7 @@ class Folder:
             if (version := stored.pop("format")) != FORMAT:
                 raise ValueError(f"it has format {version}, and this orthoneg reads format {FORMAT}. Upgrade orthoneg.")
             kinds = {"scenarios": Scenario, "methods": Entry, "judges": JudgeSpec}
+            stored["verifier"] = stored.get("verifier") and JudgeSpec(**stored["verifier"])
             return Plan(**stored | {key: [kind(**one) for one in stored[key]] for key, kind in kinds.items()})
         except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
             raise OrthonegError(f"cannot read {file}: {first_line(error)}", "--out") from error

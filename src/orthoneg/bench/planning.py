@@ -34,6 +34,7 @@ class Wishes:
     seeds: Sequence[int] | None = None
     editors: Sequence[Editor] = ()
     judge: JudgeSpec | None = None
+    verifier: JudgeSpec | None = None
     steps: int | None = None
     size: tuple[int, int] | None = None
     guidance: float | None = None
@@ -112,6 +113,13 @@ def plan_run(wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Sourc
     seeds = list(wishes.seeds or (old.seeds if old else SEEDS))
     plan = Plan(model, json.loads(json.dumps(settings)), scenarios, seeds, asked)
     plan = with_judge(joined(old, plan) if old else plan, wishes.judge)
+    if any(entry.method == "verified" for entry in plan.methods):
+        verifier = wishes.verifier or plan.verifier or plan.judges[-1]
+        verifier.check_for(demo)
+        refuse_change("verifying judge", judge_folder(plan.verifier or verifier), judge_folder(verifier))
+        plan = replace(plan, verifier=verifier)
+    elif wishes.verifier:
+        raise OrthonegError("has no effect without the method `verified`", "--verify-judge")
     if (count := len(plan.scenarios) * len(plan.seeds) * len(plan.methods)) > MAX_PICTURES:
         raise OrthonegError(f"that is {count} pictures, and a run holds at most {MAX_PICTURES}", "--seeds")
     return plan, asked if wishes.methods else plan.methods, source, loading
@@ -140,7 +148,6 @@ def with_judge(plan: Plan, judge: JudgeSpec | None) -> Plan:
     """Put `judge` last, which makes it the one that judges and is reported."""
     default = JudgeSpec("demo" if plan.settings["model"] == "demo" else DEFAULT)
     judge = judge or (plan.judges or [default])[-1]
-    if judge == JudgeSpec("demo") and judge != default:
-        raise OrthonegError("the demo judge reads only the demo model's pictures", "--judge")
+    judge.check_for(demo=plan.settings["model"] == "demo")
     others = [other for other in plan.judges if judge_folder(other) != judge_folder(judge)]
     return replace(plan, judges=[*others, judge], questions=plan.questions or dict(TEMPLATES))

@@ -10,7 +10,7 @@ import pandas as pd
 from ..errors import OrthonegError
 from ..judge.base import METRICS
 from . import plots
-from .folder import Folder, Item, Plan
+from .folder import Folder, Item, Plan, judge_folder
 from .scenarios import DATA
 from .scores import picture_table, summarise
 
@@ -43,6 +43,16 @@ def with_papers_figures(summary: pd.DataFrame, plan: Plan) -> pd.DataFrame:
     return summary.merge(paper.set_index("method").add_prefix("paper_"), "left", left_on="method", right_index=True)
 
 
+def notes(plan: Plan, summary: pd.DataFrame) -> list[str]:
+    found = [note for method, note in NOTES.items() if any(entry.method == method for entry in plan.methods)]
+    if plan.verifier:
+        tries = summary["tries"][summary["method"].str.startswith("verified")].mean()
+        same = judge_folder(plan.verifier) == judge_folder(plan.judges[-1])
+        caveat = "That is also the judge of this report, so its score is flattered: score it with another --judge."
+        found.append(f"verified took {tries:.2f} tries a picture, asking {plan.verifier.title}. {caveat * same}")
+    return found
+
+
 def write_report(folder: Folder, plan: Plan) -> Summary:
     pictures = picture_table(folder, plan)
     if pictures.empty:
@@ -69,7 +79,7 @@ def write_report(folder: Folder, plan: Plan) -> Summary:
         parts={by: {key: rows.to_dict("records") for key, rows in tables.items()} for by, tables in parts.items()},
         figures=figures,
         cells=cells,
-        notes=[note for method, note in NOTES.items() if any(entry.method == method for entry in plan.methods)],
+        notes=notes(plan, summary),
         errors=pictures["error"][pictures["error"] != ""].value_counts().head(10).to_dict(),
         missing=len(plan.items()) * len(plan.methods) - len(pictures),
     )

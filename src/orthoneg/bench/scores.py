@@ -22,8 +22,9 @@ def picture_table(folder: Folder, plan: Plan) -> pd.DataFrame:
             errors = [f"{metric}: {answer}" for metric, answer in answers.items() if isinstance(answer, str)]
             row = {"method": entry.name, "scenario": item.scenario, "seed": item.seed} | scenarios[item.scenario - 1]
             row |= {m: score(m, answers[m]) if isinstance(answers.get(m), dict) else np.nan for m in METRICS}
-            seconds = read_settings(folder.picture(entry.name, item)).get("seconds")
-            rows.append(row | {"seconds": seconds, "error": "; ".join(errors)})
+            stored = read_settings(folder.picture(entry.name, item))
+            cost = {"seconds": stored.get("seconds"), "tries": len(stored.get("tries", [None]))}
+            rows.append(row | cost | {"error": "; ".join(errors)})
     return pd.DataFrame(rows)
 
 
@@ -53,6 +54,6 @@ def summarise(pictures: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
         row["failed"] = int((group["error"] != "").sum())
         for metric in METRICS:
             row[f"{metric}_low"], row[f"{metric}_high"] = interval(group, metric)
-        rows.append(row | {"seconds": group["seconds"].mean()})
+        rows.append(row | {"seconds": group["seconds"].mean(), "tries": group["tries"].mean()})
     table = pd.DataFrame(rows)
     return table.sort_values(by, kind="stable") if by else table

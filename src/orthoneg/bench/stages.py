@@ -11,13 +11,16 @@ from PIL import Image
 from tqdm import tqdm
 
 from ..errors import OrthonegError, first_line
-from ..generate.drawing import draw_batch
+from ..generate.drawing import Drawn, draw_batch
 from ..generate.editors import Edit, instruction
+from ..generate.jobs import Verification
 from ..generate.loading import open_model
 from ..generate.options import LoadOptions
 from ..generate.pictures import as_png, enlarged, read_settings
 from ..generate.placement import release_memory
+from ..generate.rendering import render
 from ..generate.request import Request
+from ..generate.running import open_verifier
 from ..generate.sources import Source
 from ..judge.base import METRICS, TEMPLATES, Judge, Unanswered, question_for
 from .entries import Entry
@@ -48,12 +51,21 @@ class Stages:
         todo = [(e, [x for x in part if x.stem not in drawn[e.name]]) for e, part in self.worker.share(batches)]
         if not (todo := [(entry, part) for entry, part in todo if part]):
             return
-        model = open_model(source, loading)
-        model.pipe.set_progress_bar_config(disable=True)
+        verifier = None
+        if any(entry.method == "verified" for entry, _ in todo):
+            verifier = open_verifier(Verification(self.plan.verifier), source.preset, loading)
+        model = open_model(source, loading, reserve=verifier.judge.size if verifier else 0)
+        model.quiet = True
+        model.show_progress("")
         with self.progress("generate", sum(len(part) for _, part in todo)) as bar:
             for entry, part in todo:
                 start = time.perf_counter()
-                results = draw_batch(model, [self.request(entry, item) for item in part])
+                requests = [self.request(entry, item) for item in part]
+                if entry.method == "verified":
+                    rendered = (render(model, request, verifier=verifier, enlarge=False) for request in requests)
+                    results = [Drawn(one.picture, one.settings) for one in rendered]
+                else:
+                    results = draw_batch(model, requests)
                 seconds = (time.perf_counter() - start) / len(part)
                 for item, (picture, settings) in zip(part, results, strict=True):
                     self.save(entry, item, picture, settings | {"seconds": seconds})
@@ -66,7 +78,7 @@ class Stages:
             scenario.target,
             item.seed,
             entry.strength,
-            method=entry.method,
+            method="orthogonal" if entry.method == "verified" else entry.method,
             exact=not settings["fold"],
             steps=settings["steps"],
             guidance=settings["guidance"],

@@ -9,6 +9,7 @@ from .bench import bench
 from .draw import generate, sweep
 from .reporting import explained
 from .speed import speed
+from .ui import ui
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -26,6 +27,7 @@ orthoneg.add_command(generate)
 orthoneg.add_command(sweep)
 orthoneg.add_command(speed)
 orthoneg.add_command(bench)
+orthoneg.add_command(ui)
 
 
 def main(argv: list[str] | None = None) -> None:

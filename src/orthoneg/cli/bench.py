@@ -9,7 +9,15 @@ import click
 
 from ..errors import OrthonegError
 from ..generate.request import MAX_SEED
-from .options import editor_option, loading_options, options, sampling_options, take_load_options
+from .options import (
+    editor_option,
+    judge_options,
+    loading_options,
+    options,
+    sampling_options,
+    take_judge,
+    take_load_options,
+)
 
 STAGES = ("generate", "edit", "judge", "report")
 MAX_SEEDS = 1000
@@ -63,8 +71,9 @@ picture_options = options(
         "--methods",
         type=parse_names,
         metavar="A,B,...",
-        help="Names (none, negation, cfg, nasa, nag, vsf, orthogonal, kontext, qwen-edit), NAME@STRENGTH, a .py file, "
-        "or groups (baselines, editors, instructions, ablations, sweep, all).  [default: baselines]",
+        help="Names (none, negation, cfg, nasa, nag, vsf, orthogonal, verified, kontext, qwen-edit), "
+        "NAME@STRENGTH, a .py file, or groups (baselines, editors, instructions, ablations, sweep, all).  "
+        "[default: baselines]",
     ),
     click.option("--scenarios", help="dcs, demo or a file.  [default: dcs; demo for the demo model]"),
     click.option("--seeds", type=parse_seeds, metavar="A,B,...", help="[default: 0,1,2,3]"),
@@ -72,13 +81,11 @@ picture_options = options(
     click.option(
         "--fold", is_flag=True, default=None, help="Fold the negative's padding: faster, but not the paper's."
     ),
+    click.option("--verify-judge", help="The judge that `verified` asks, given as --judge is.  [default: --judge]"),
+    click.option("--verify-judge-model", help="Its name on a server."),
     editor_option,
     sampling_options,
     loading_options,
-)
-judge_options = options(
-    click.option("--judge", help="demo, a Hub id, a folder, or a server's address.  [default: Qwen3-VL-8B-Instruct]"),
-    click.option("--judge-model", help="The model's name on that server.  [default: its only one]"),
 )
 
 
@@ -88,10 +95,9 @@ def run_stages(stages: tuple[str, ...], folder: Path | None, out: Path | None, *
     from ..bench.folder import Folder
     from ..bench.planning import Wishes
     from ..bench.running import run
-    from ..judge import parse_judge
 
-    judge, model, batch = (given.pop(name, None) for name in ("judge", "judge_model", "batch"))
-    spec = parse_judge(judge or "", model) if judge or model else None
+    spec, batch = take_judge(given), given.pop("batch", None)
+    given["verifier"] = take_judge(given, "verify_judge")
     loading = take_load_options(given)
     summary = run(Folder(path), Wishes(loading=loading, judge=spec, **given), stages, batch)
     if summary is not None:

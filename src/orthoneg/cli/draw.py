@@ -7,9 +7,20 @@ from typing import Any
 import click
 
 from ..errors import OrthonegError
+from ..generate.presets import PRESETS
 from ..generate.prompts import read_prompts
 from ..generate.request import Request
-from .options import FILE, STRENGTH, drawing_options, editor_option, loading_options, negative_option, take_load_options
+from .options import (
+    FILE,
+    STRENGTH,
+    drawing_options,
+    editor_option,
+    loading_options,
+    negative_option,
+    take_load_options,
+    take_verification,
+    verification_options,
+)
 
 MAX_SWEEP = 12
 
@@ -24,17 +35,48 @@ def parse_strengths(text: str) -> list[float]:
 @click.command()
 @click.argument("prompt", required=False)
 @negative_option
-@click.option("-s", "--strength", type=STRENGTH, help="The paper's α.  [default: 2 below 12 steps, else 4]")
+@click.option(
+    "-s",
+    "--strength",
+    type=STRENGTH,
+    multiple=True,
+    help="The paper's α; or give one for each --negative.  [default: 2 below 12 steps, else 4]",
+)
 @click.option("--compare", is_flag=True, help="Put the plain and the guided picture side by side.")
 @click.option("--prompts", type=FILE, help="Draw each line or row of this file. -o is then a folder.")
+@click.option("--heatmap", is_flag=True, help="Also save a map of where the guidance acted, as NAME-heatmap.png.")
+@click.option("--verify", is_flag=True, help="Ask a judge, and retry until the negative is gone.")
+@verification_options
 @drawing_options
 @editor_option
 @loading_options
-def generate(prompt: str | None, prompts: Path | None, compare: bool, **given: Any) -> None:
+def generate(
+    prompt: str | None, prompts: Path | None, compare: bool, heatmap: bool, verify: bool, **given: Any
+) -> None:
     """Draw PROMPT without the --negative."""
+    from ..generate.editors import known_editors
+
     if (prompt is None) == (prompts is None):
         raise click.UsageError("give either a PROMPT or --prompts FILE.")
-    run(prompt or "", prompts, "compare" if compare else "single", [], given)
+    if not verify and (unused := [name for name in ("judge", "judge_model", "tries", "least_score") if given[name]]):
+        raise OrthonegError("needs --verify", f"--{unused[0].replace('_', '-')}")
+    verification, own_editors = take_verification(given), given.pop("editors")
+    editor = known_editors(own_editors).get(given["method"])
+    if any(other != editor for other in own_editors):
+        raise OrthonegError("has no effect unless --method names that editor", "--editor")
+    if editor and prompts:
+        raise OrthonegError("an editor takes one prompt here; for many, use `orthoneg bench run`", "--method")
+
+    strengths = given.pop("strength")
+    if len(strengths) > 1:
+        pairs = dict(zip((text.strip() for text in given["negative"]), strengths, strict=False))
+        if not len(strengths) == len(given["negative"]) == len(pairs) or "" in pairs:
+            raise OrthonegError("give it once, or once for each --negative, which must all differ", "--strength")
+        given["concepts"] = tuple(pairs.items())
+    elif strengths:
+        given["strength"] = strengths[0]
+    extras = {"editor": editor, "heatmap": heatmap, "verification": verification if verify else None}
+    run(prompt or "", prompts, given, layout="compare" if compare else "single", **extras)
 
 
 @click.command()
@@ -45,35 +87,59 @@ def generate(prompt: str | None, prompts: Path | None, compare: bool, **given: A
 @loading_options
 def sweep(prompt: str, strengths: list[float], **given: Any) -> None:
     """Draw PROMPT at several strengths, from one seed, in a labelled strip."""
-    run(prompt, None, "sweep", strengths, given)
+    run(prompt, None, given, layout="sweep", strengths=strengths)
 
 
-def run(prompt: str, prompts: Path | None, layout: str, strengths: list[float], given: dict[str, Any]) -> None:
-    from ..generate import jobs
-    from ..generate.editors import known_editors
-    from ..generate.files import write_whole
+def run(prompt: str, prompts: Path | None, given: dict[str, Any], **how: Any) -> None:
+    from ..generate import files, jobs, pictures
 
-    own_editors = given.pop("editors", ())
-    editor = known_editors(own_editors).get(given["method"])
-    if any(other != editor for other in own_editors):
-        raise OrthonegError("has no effect unless --method names that editor", "--editor")
-    if editor and (prompts or layout == "sweep"):
-        raise OrthonegError("an editor takes one prompt here; for many, use `orthoneg bench run`", "--method")
-    model, output, force, image = (given.pop(name) for name in ("model", "output", "force", "image"))
-    loading = take_load_options(given, img2img=image is not None)
+    model, output, force, image_path = (given.pop(name) for name in ("model", "output", "force", "image"))
+    order = jobs.Order(model, take_load_options(given, img2img=image_path is not None), **how)
     given["negative"] = ", ".join(text.strip() for text in given["negative"] if text.strip())
     given["seed"] = secrets.randbelow(2**32) if given["seed"] is None else given["seed"]
-    base = Request(prompt, image=image and image.name, **given)
+    base = Request(prompt, image=image_path and image_path.name, **given)
     rows = read_prompts(prompts, base) if prompts else [("", base)]
-
     if not any(request.negative for _, request in rows):
-        needing = {"sweep": layout == "sweep", "--compare": layout == "compare", "--strength": base.strength}
-        needing |= {"--start-step": base.start_step, "--end-step": base.end_step}
-        needing |= {"--method": base.method not in ("orthogonal", "none")}
-        if option := next((option for option, used in needing.items() if used), None):
-            raise OrthonegError(f"{option} needs something to keep out", "--negative")
-    paths = jobs.paths_for([request for _, request in rows], layout, output, force, folder=prompts is not None)
+        refuse_idle_options(base, order.layout)
+    paths = jobs.paths_for([request for _, request in rows], order.layout, output, force, folder=prompts is not None)
+    for path in paths if order.heatmap else []:
+        files.check_writable(jobs.heatmap_path(path), force)
     todo = [jobs.Job(request, path, place) for (place, request), path in zip(rows, paths, strict=True)]
-    for job, png in jobs.run_jobs(todo, model, loading, jobs.Layout(layout, strengths), image, editor):
-        write_whole(job.path, png, force)
-        click.echo(f"Saved {job.path} (seed {job.request.seed})")
+    image = pictures.read_image(image_path) if image_path else None
+    if model in PRESETS:  # spares the seconds that the import below takes
+        jobs.check_jobs(todo, PRESETS[model])
+
+    from ..generate.running import run_jobs
+
+    unverified = 0
+    for job, rendered in run_jobs(todo, order, image):
+        outputs = {
+            job.path: (rendered.picture, order.layout),
+            jobs.heatmap_path(job.path): (rendered.heatmap, "heatmap"),
+        }
+        for path, (picture, layout) in outputs.items():
+            if picture:
+                files.write_whole(path, pictures.as_png(picture, {"layout": layout} | rendered.settings), force)
+                click.echo(f"Saved {path} (seed {rendered.settings['seed']}{verdict(rendered.settings)})")
+        unverified += rendered.settings.get("verified") is False
+    if unverified:
+        raise OrthonegError(
+            f"{unverified} picture(s) stayed unverified. The best try is saved, and lists all the tries."
+        )
+
+
+def verdict(settings: dict[str, Any]) -> str:
+    if "verified" not in settings:
+        return ""
+    strengths = ", ".join(f"{value:g}" for value in dict(settings["concepts"]).values() or [settings["strength"]])
+    tries = f"{len(settings['tries'])} {'try' if len(settings['tries']) == 1 else 'tries'}"
+    return f", strength {strengths}; {'verified' if settings['verified'] else 'UNVERIFIED'} after {tries}"
+
+
+def refuse_idle_options(base: Request, layout: str) -> None:
+    """For a run without a negative."""
+    needing = {"sweep": layout == "sweep", "--compare": layout == "compare", "--strength": base.strength}
+    needing |= {"--start-step": base.start_step, "--end-step": base.end_step}
+    needing |= {"--method": base.method not in ("orthogonal", "none")}
+    if option := next((option for option, used in needing.items() if used), None):
+        raise OrthonegError(f"{option} needs something to keep out", "--negative")

@@ -12,7 +12,7 @@ import click
 from ..errors import OrthonegError
 from ..generate.options import DTYPES, OFFLOADS, QUANTIZATIONS, LoadOptions, Lora
 from ..generate.presets import DEFAULT, PRESETS
-from ..generate.request import DENOISE, MAX_SEED, MAX_STEPS, MAX_STRENGTH, SIDES
+from ..generate.request import DENOISE, LEAST_SCORE, MAX_SEED, MAX_STEPS, MAX_STRENGTH, SIDES, TRIES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -114,6 +114,32 @@ drawing_options = options(
     click.option("-o", "--output", type=click.Path(path_type=Path), help="A .png file.  [default: named after PROMPT]"),
     click.option("--force", is_flag=True, help="Replace the output if it exists."),
 )
+
+
+judge_options = options(
+    click.option("--judge", help="demo, a Hub id, a folder, or a server's address.  [default: Qwen3-VL-8B-Instruct]"),
+    click.option("--judge-model", help="The model's name on that server.  [default: its only one]"),
+)
+verification_options = options(
+    judge_options,
+    click.option("--tries", type=click.IntRange(1, 100), help=f"The most pictures to verify one.  [default: {TRIES}]"),
+    click.option(
+        "--least-score", type=click.IntRange(1, 5), help=f"For alignment and quality.  [default: {LEAST_SCORE}]"
+    ),
+)
+
+
+def take_judge(given: dict[str, Any], option: str = "judge") -> Any:
+    from ..judge import parse_judge
+
+    judge, model = given.pop(option, None), given.pop(f"{option}_model", None)
+    return parse_judge(judge or "", model) if judge or model else None
+
+
+def take_verification(given: dict[str, Any]) -> Any:
+    from ..generate.jobs import Verification
+
+    return Verification(take_judge(given), given.pop("tries") or TRIES, given.pop("least_score") or LEAST_SCORE)
 
 
 def take_load_options(given: dict[str, Any], **more: Any) -> LoadOptions:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from ..errors import OrthonegError, first_line
+from ..errors import OrthonegError, is_out_of_memory
 
 OUT_OF_MEMORY = (
     "out of memory. Next try --offload model; if that is what ran, --offload group. "
@@ -53,8 +53,7 @@ def explained() -> Iterator[None]:
     except OrthonegError as error:
         fail(f"{error.option}: {error}" if error.option else str(error))
     except (MemoryError, RuntimeError) as error:
-        # torch raises a plain RuntimeError for this on a CPU and on MPS.
-        if isinstance(error, MemoryError) or any(x in first_line(error) for x in ("out of memory", "allocate memory")):
+        if is_out_of_memory(error):
             fail(OUT_OF_MEMORY)
         raise
     finally:

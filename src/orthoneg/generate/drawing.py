@@ -15,11 +15,12 @@ from PIL import Image
 
 from .. import __version__
 from ..errors import OrthonegError
+from ..guidance.methods import Method
 from ..guidance.settings import Settings
 from ..hosts.diffusers import suppress
 from .loading import Model
 from .methods import attention_method, settled_strength, text_arguments
-from .pictures import enlarged, fitted
+from .pictures import fitted
 from .presets import Preset
 from .request import Request
 
@@ -44,6 +45,12 @@ def settled(request: Request, preset: Preset) -> Request:
     elif options:
         raise OrthonegError(f"the method {request.method} has no window of steps", options)
     strength = settled_strength(request.method, request.strength, preset, request.steps)
+    if request.concepts and request.strength != 0:
+        if method is None:
+            raise OrthonegError(f"the method {request.method} takes one strength at most", "--strength")
+        for _, own in request.concepts:
+            settled_strength(request.method, own, preset, request.steps)
+        strength = None
     return replace(request, strength=strength, start_step=start)
 
 
@@ -82,12 +89,12 @@ def arguments(model: Model, requests: Sequence[Request], image: Image.Image | No
     return {name: value for name, value in given.items() if value is not None}
 
 
-def guidance(model: Model, requests: Sequence[Request]) -> AbstractContextManager[None]:
+def guidance(model: Model, requests: Sequence[Request], method: Method | None) -> AbstractContextManager[None]:
     first = requests[0]
-    if (method := attention_method(first.method, model.preset)) is None:
+    if (method := method or attention_method(first.method, model.preset)) is None:
         return nullcontext()
     options = {name: getattr(first, name) for name in ("strength", "start_step", "end_step", "exact")}
-    return suppress(model.pipe, [request.negative for request in requests], method=method, **options)
+    return suppress(model.pipe, [dict(row.concepts) or row.negative for row in requests], method=method, **options)
 
 
 @cache
@@ -95,14 +102,16 @@ def versions() -> dict[str, str]:
     return {"orthoneg": __version__} | {name: version(name) for name in ("torch", "diffusers", "transformers")}
 
 
-def draw_batch(model: Model, requests: Sequence[Request], image: Image.Image | None = None) -> list[Drawn]:
-    """The requests may differ in their prompt, negative and seed."""
+def draw_batch(
+    model: Model, requests: Sequence[Request], image: Image.Image | None = None, method: Method | None = None
+) -> list[Drawn]:
+    """The requests may differ in their prompt, negative and seed. `method` stands in for the one that they name."""
     first = with_defaults(model, requests[0], image)
     requests = [replace(first, prompt=row.prompt, negative=row.negative, seed=row.seed) for row in requests]
     modular = "Modular" in model.preset.pipeline
     if modular and first.guidance is not None:
         model.pipe.update_components(guider=diffusers.ClassifierFreeGuidance(first.guidance))
-    with guidance(model, requests):
+    with guidance(model, requests, method):
         result = model.pipe(**arguments(model, requests, image))
     pixels = result.get("images") if modular else result.images
     if not np.isfinite(pixels).all():
@@ -114,9 +123,3 @@ def draw_batch(model: Model, requests: Sequence[Request], image: Image.Image | N
         )
         for row, request in zip(pixels, requests, strict=True)
     ]
-
-
-def draw(model: Model, request: Request, image: Image.Image | None = None) -> Drawn:
-    """One picture, large enough for a person to look at."""
-    ((picture, settings),) = draw_batch(model, [request], image)
-    return Drawn(enlarged(picture) if model.preset.native_side else picture, settings)

@@ -61,21 +61,21 @@ class Editor:
         return self.run_command(edits) if self.command else self.run_model(edits, options)
 
     def run_model(self, edits: Sequence[Edit], options: LoadOptions) -> Iterator[Edited]:
-        from .drawing import draw
         from .loading import open_model
+        from .rendering import render
         from .request import Request
         from .sources import Source
 
         preset = MODELS[self.name]
         own = LoadOptions(options.device, options.dtype, options.offload, options.quantize, img2img=True)
         model = open_model(Source(self.source or preset.source, preset), own)
-        model.pipe.set_progress_bar_config(disable=len(edits) > 1)
+        model.quiet = len(edits) > 1
         for edit in edits:
             picture, start = read_image(edit.picture), time.perf_counter()
             request = Request(
                 edit.instruction, seed=edit.seed, method="none", size=picture.size, image=edit.picture.name
             )
-            yield Edited(draw(model, request, picture).picture, time.perf_counter() - start)
+            yield Edited(render(model, request, picture).picture, time.perf_counter() - start)
 
     def run_command(self, edits: Sequence[Edit]) -> Iterator[Edited]:
         """With {jobs} the program starts once for many edits, else once for each."""

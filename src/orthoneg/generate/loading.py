@@ -27,11 +27,18 @@ SMALL = 1e9  # bytes of weights up to which a CPU runs a model in float32
 MODULAR_PARTS = ["text_encoder", "tokenizer", "vae", "scheduler", "transformer"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Model:
     pipe: Any
     preset: Preset
     record: dict[str, Any]  # what a picture stores about it; file names, but no paths
+    heading: str = ""  # of the progress bar
+    doing: str = ""
+    quiet: bool = False
+
+    def show_progress(self, doing: str) -> None:
+        self.doing = self.heading + doing
+        self.pipe.set_progress_bar_config(desc=self.doing, disable=self.quiet)
 
 
 def load(name: str = DEFAULT, **options: Any) -> Any:
@@ -79,7 +86,8 @@ def loading_bars(shown: bool) -> Iterator[None]:
         yield
 
 
-def open_model(source: Source, options: LoadOptions) -> Model:
+def open_model(source: Source, options: LoadOptions, reserve: int = 0) -> Model:
+    """`reserve` is the bytes of a judge that will need the device between pictures."""
     preset, (device, dtype) = source.preset, device_and_dtype(source, options)
     if options.loras:
         require("peft", "--lora")
@@ -94,7 +102,7 @@ def open_model(source: Source, options: LoadOptions) -> Model:
         pipe.default_sample_size = preset.native_side // pipe.vae_scale_factor
     if options.loras:
         weights.add_loras(pipe, options.loras)
-    offload = place(pipe, device, options.offload)
+    offload = place(pipe, device, options.offload, reserve)
     if options.compile:
         whole = offload.startswith(("none", "model")) and not (options.quantize or options.is_gguf)
         compile_blocks(find_family(pipe), whole)

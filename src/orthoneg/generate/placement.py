@@ -36,12 +36,10 @@ def modules_of(pipe: Any) -> dict[str, nn.Module]:
 
 
 def free_memory(device: torch.device) -> float | None:
-    """Bytes that the model could use; None where the device has no memory of its own."""
+    """In bytes; None where the device has no memory of its own."""
     if device.type in ("cpu", "mps"):
         return None
-    # What this process holds counts as free: quantised weights are loaded straight onto the device.
-    backend = torch.get_device_module(device)
-    return backend.mem_get_info(device)[0] + backend.memory_reserved(device)
+    return torch.get_device_module(device).mem_get_info(device)[0]
 
 
 def release_memory() -> None:
@@ -51,19 +49,21 @@ def release_memory() -> None:
         torch.get_device_module().empty_cache()
 
 
-def choose_offload(sizes: list[int], free: float | None) -> str:
-    """The fastest mode that fits, given each component's bytes."""
-    if free is None or sum(sizes) + HEADROOM <= free:
+def choose_offload(sizes: list[int], free: float | None, reserve: int = 0) -> str:
+    """The fastest mode that fits, given each component's bytes. Offloading leaves the device free between calls."""
+    if free is None or sum(sizes) + reserve + HEADROOM <= free:
         return "none"
     return "model" if max(sizes) + HEADROOM <= free else "group"
 
 
-def place(pipe: Any, device: torch.device, offload: str) -> str:
+def place(pipe: Any, device: torch.device, offload: str, reserve: int = 0) -> str:
     """Returns the mode used, with the reason if it was chosen here."""
     modules, reason = modules_of(pipe), ""
     if offload == "auto":
         sizes, free = [sum(p.nbytes for p in m.parameters()) for m in modules.values()], free_memory(device)
-        offload = choose_offload(sizes, free)
+        if free is not None:  # quantised weights are loaded straight onto the device
+            free += sum(p.nbytes for m in modules.values() for p in m.parameters() if not p.is_cpu)
+        offload = choose_offload(sizes, free, reserve)
         offload = "group" if is_modular(pipe) and offload == "model" else offload
         reason = "" if free is None else f" ({sum(sizes) / 1e9:.1f} GB of weights, {free / 1e9:.1f} GB free)"
     elif device.type == "cpu" and offload != "none":

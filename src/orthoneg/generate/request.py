@@ -12,6 +12,7 @@ MAX_STRENGTH = 100
 MAX_CHARACTERS = 10_000
 SIDES = (16, 4096)
 DENOISE = 0.6
+TRIES, LEAST_SCORE = 6, 4  # of verified removal
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Request:
     size: tuple[int, int] | None = None
     image: str | None = None  # the name of the picture to start from
     denoise: float | None = None
+    concepts: tuple[tuple[str, float], ...] = ()  # the parts of `negative`, if each has its own strength
 
     def __post_init__(self) -> None:
         for text, option in self.texts():

@@ -110,7 +110,7 @@ def guide_image_(
     words: Keys | None = None,
 ) -> None:
     """Given what the image queries `q` found in the image, attend the texts and leave Z_I in `image.out`."""
-    spans = [slice(None)]
+    spans = [slice(0, None)]
     if q.device.type == "cpu" and not torch.compiler.is_compiling():
         spans = [slice(start, start + CPU_CHUNK) for start in range(0, q.shape[2], CPU_CHUNK)]
         prompt = Keys(prompt.k.contiguous(), prompt.v.contiguous(), prompt.bias)
@@ -122,7 +122,7 @@ def guide_image_(
     for span in spans:
         positive = look(span, prompt)
         direction = positive.out if words is None else look(span, words).out
-        parts = Parts(image.rows(span), positive, [look(span, keys) for keys in negatives], direction)
+        parts = Parts(image.rows(span), positive, [look(span, keys) for keys in negatives], direction, span.start)
         rule.method.guide_(parts, strengths)
 
 

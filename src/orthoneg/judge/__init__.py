@@ -21,7 +21,11 @@ class JudgeSpec:
     def title(self) -> str:
         return Path(self.model).resolve().name if Path(self.model).is_dir() and self.model != "demo" else self.model
 
-    def open(self, device: str | None = None) -> Judge:
+    def check_for(self, demo: bool) -> None:
+        if self == JudgeSpec("demo") and not demo:
+            raise OrthonegError("the demo judge reads only the demo model's pictures", "--judge")
+
+    def open(self, device: str | None = None, takes_turns: bool = False) -> Judge:
         if self.url:
             from .server import ServerJudge
 
@@ -32,7 +36,7 @@ class JudgeSpec:
             return DemoJudge()
         from .local import LocalJudge
 
-        return LocalJudge(self.model, device)
+        return LocalJudge(self.model, device, takes_turns)
 
 
 def parse_judge(judge: str, model: str | None = None) -> JudgeSpec:

@@ -6,6 +6,7 @@ The wording is ours: the paper's is in figures that we do not have.
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from PIL import Image
@@ -50,6 +51,11 @@ def score(metric: str, answer: Answer) -> float:
 
 class Judge(ABC):
     threads = 1  # questions that it can take at once
+    size = 0  # bytes that it needs on the device
+
+    def at_work(self) -> AbstractContextManager[None]:
+        """Around a few questions, for a judge that takes turns on the device with the generator."""
+        return nullcontext()
 
     @abstractmethod
     def ask(self, picture: Image.Image, question: Question) -> Answer:

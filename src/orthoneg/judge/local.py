@@ -1,6 +1,8 @@
 """A vision-language model, run here through transformers."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -8,7 +10,7 @@ from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from ..generate.placement import choose_device, choose_dtype
+from ..generate.placement import choose_device, choose_dtype, free_memory, release_memory
 from ..generate.weights import reading
 from . import DEFAULT
 from .base import Answer, Judge, Question, from_tokens
@@ -17,11 +19,12 @@ log = logging.getLogger("orthoneg")
 
 LONGEST_SIDE = 1024
 LIKELIEST = 40
+WORKING_ROOM = 1.5e9  # bytes
 
 
 class LocalJudge(Judge):
-    def __init__(self, name: str, device_name: str | None = None) -> None:
-        device = choose_device(device_name, tiny=False)
+    def __init__(self, name: str, device_name: str | None = None, takes_turns: bool = False) -> None:
+        self.device = device = choose_device(device_name, tiny=False)
         if not Path(name).is_dir():
             with reading(name, "--judge"):
                 cached = isinstance(try_to_load_from_cache(name, "config.json"), str)
@@ -29,10 +32,23 @@ class LocalJudge(Judge):
                 log.warning("Downloading the judge %s%s.", name, ": about 18 GB, Apache-2.0" if name == DEFAULT else "")
         with reading(f"the judge {name}", "--judge"):
             self.processor = AutoProcessor.from_pretrained(name)
-            dtype = choose_dtype(device, small=False)
-            self.model = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, device_map=device)
+            dtype, home = choose_dtype(device, small=False), "cpu" if takes_turns else device
+            self.model = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, device_map=home)
+        self.size = sum(parameter.nbytes for parameter in self.model.parameters())
         if hasattr(self.processor.image_processor, "do_image_splitting"):  # 17 tiles tell it no more than one
             self.processor.image_processor.do_image_splitting = False
+
+    @contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Visit the device if there is room now; else answer from the CPU."""
+        home = self.model.device
+        release_memory()
+        if (free := free_memory(self.device)) is None or self.size + WORKING_ROOM <= free:
+            self.model.to(self.device)
+        try:
+            yield
+        finally:
+            self.model.to(home)
 
     @torch.no_grad()
     def ask(self, picture: Image.Image, question: Question) -> Answer:

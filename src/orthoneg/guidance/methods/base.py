@@ -15,6 +15,7 @@ class Parts(NamedTuple):
     prompt: Attended
     negatives: list[Attended]
     words: Tensor  # the direction of Z⁺_I2T: `prompt.out`, less the padding's share where a family leaves that out
+    first: int = 0  # the first of these image tokens; a CPU works through them in chunks
 
 
 def blend_(image: Attended, text: Attended) -> Tensor:
@@ -40,6 +41,7 @@ class Method(ABC):
     padded: ClassVar[bool] = True  # the negative keeps its padding...
     folds: ClassVar[bool] = True  # ...which may be folded
     shares_image: ClassVar[bool] = True  # else the negative has an image stream of its own
+    eager: ClassVar[bool] = False  # it keeps state, and so cannot be compiled
 
     @abstractmethod
     def guide_(self, parts: Parts, strengths: list[Tensor]) -> None:
@@ -52,6 +54,9 @@ class Method(ABC):
         """Finish the text rows, the prompt's first, from what each found in the image and in itself."""
         for image, own in texts:
             blend_(image, own)
+
+    def begin(self, conditional: list[bool]) -> None:  # noqa: B027  few methods keep state
+        """A pipeline call starts, with these rows of its batch conditional."""
 
     def guides_text(self) -> bool:
         return False

@@ -59,6 +59,7 @@ class Family:
     attention: ClassVar[str] = "attn"  # within a block
     states: ClassVar[str] = "hidden_states"  # a block's argument for the image, or for the whole sequence
     text_first: ClassVar[bool] = True
+    patch: ClassVar[int] = 2  # latent pixels along the side of a token
     folds: ClassVar[bool] = False  # its padding is attended and has no positions
     always_encodes: ClassVar[bool] = True  # its pipelines call their encoding method even when given embeddings
 

@@ -1,6 +1,6 @@
 """One call of a pipeline: its schedule, its negatives, and which calls of the transformer to guide."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -40,6 +40,7 @@ class Run:
         if not pictures:
             raise OrthonegError("the pipeline's first call of the transformer has no conditional row to guide")
         self.rows = concepts.for_pictures(count_prompts(call.request) or pictures, pictures)
+        settings.method.begin(family.guided_rows(call))
         self.cached = has_step_cache(family.transformer)
         self.multiple = COMPILED_LENGTHS if is_compiled(family) else 1
         # A foreign processor may never reach our attention. Trying it in the first step finds out before sampling.
@@ -59,9 +60,12 @@ class Run:
             self.embeddings[text] = embeddings.like(prompt) if padded else embeddings.like(prompt).unpadded()
         self.prepared = self.prepare(call)
 
+    def uncompiled(self, wanted: bool = True) -> AbstractContextManager[Any]:
+        return torch.compiler.set_stance("force_eager") if wanted and self.multiple > 1 else nullcontext()
+
     def prepare(self, call: Call) -> dict[str | Embeddings, Prepared]:
         method, prepared = self.settings.method, {}
-        with torch.compiler.set_stance("force_eager") if self.multiple > 1 else nullcontext():
+        with self.uncompiled():
             for key, embeddings in self.embeddings.items():
                 one = self.family.prepare(call, embeddings, exact=self.settings.exact or not method.folds)
                 prepared[key] = one if method.end_tokens else replace(one, text=replace(one.text, counted=None))
@@ -78,7 +82,10 @@ class Run:
         negatives, rule = self.arrange(call, flags, active)
         report: Report
         if rule.method.shares_image:
-            with self.family.guiding(call, negatives, rule, self.multiple) as report:
+            with (
+                self.family.guiding(call, negatives, rule, self.multiple) as report,
+                self.uncompiled(rule.method.eager),
+            ):
                 output = call.forward(**call.inputs)
         else:
             output, report = two_branch_forward(self.family, call, negatives, rule)

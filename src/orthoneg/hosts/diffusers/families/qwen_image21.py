@@ -55,6 +55,7 @@ class QwenImage21(Family):
     name = "Qwen-Image 2.1"
     pipelines = ("QwenImage21Pipeline",)
     blocks = ("transformer_blocks",)
+    patch = 1
 
     def check(self, call: Call) -> None:
         reasons = {

@@ -1,0 +1,45 @@
+"""`orthoneg ui`."""
+
+import os
+import signal
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+
+from ..errors import OrthonegError, first_line, require
+from ..generate.request import Request
+from .options import loading_options, sampling_options, take_load_options, take_verification, verification_options
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=7860, show_default=True)
+@sampling_options
+@verification_options
+@loading_options
+def ui(model: str | None, port: int, **given: Any) -> None:
+    """Serve a web page on this machine only."""
+    require("gradio", "ui")
+    loading, verification = take_load_options(given), take_verification(given)
+    with TemporaryDirectory(prefix="orthoneg-") as folder:
+        # Gradio serves its cache, which by default it shares with every other Gradio program.
+        os.environ.update(GRADIO_TEMP_DIR=str(Path(folder, "cache")), GRADIO_ANALYTICS_ENABLED="False")
+        from ..generate.loading import open_model, resolve
+        from ..generate.running import open_verifier
+        from ..ui.page import launch
+        from ..ui.studio import Studio
+
+        source, loading = resolve(model, loading)
+        base = Request("", **given).for_preset(source.preset)
+        opened = open_model(source, loading)
+        opened.quiet = True
+        verifier = cache(partial(open_verifier, verification, source.preset, loading))
+        try:
+            page = launch(Studio(opened, base, verifier, Path(folder, "pictures")), port, prevent_thread_lock=True)
+        except OSError as error:
+            raise OrthonegError(f"cannot listen on port {port}: {first_line(error)[:60]}", "--port") from error
+        click.echo(f"Open http://127.0.0.1:{port} in a browser. Ctrl+C stops it.")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pictures are removed then too
+        page.block_thread()
