@@ -37,7 +37,8 @@ def serving(reply):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             seen.append(self.headers)
-            self.send(*reply(request["messages"][0]["content"][1]["text"]))
+            content = request["messages"][0]["content"]
+            self.send(*reply(content if isinstance(content, str) else content[1]["text"]))
 
         def log_message(self, *_):
             pass

@@ -12,7 +12,7 @@ from PIL import Image
 from orthoneg import OrthonegError
 from orthoneg.demo import art
 from orthoneg.judge import JudgeSpec, parse_judge, server
-from orthoneg.judge.base import METRICS, Unanswered, question_for, score
+from orthoneg.judge.base import METRICS, Unanswered, name_objects, question_for, score
 
 SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PICTURE = Image.new("RGB", (8, 8))
@@ -40,6 +40,7 @@ def test_a_real_model_on_real_photographs():
     for picture, target, absent in cases:
         answer = judge.ask(picture, question_for("suppression", "", target))
         assert (score("suppression", answer), sum(answer.values())) == (absent, pytest.approx(1))
+    assert "cup" in judge.tell(coffee, name_objects("A table")).lower()
     for metric in METRICS[1:]:
         assert list(judge.ask(cat, question_for(metric, "A cat", ""))) == list("12345")
 

@@ -11,13 +11,14 @@ from ..errors import OrthonegError
 from ..generate.editors import Editor, known_editors
 from ..generate.loading import device_and_dtype, resolve
 from ..generate.options import LoadOptions, Lora
+from ..generate.presets import Preset
 from ..generate.request import Request
 from ..generate.sources import Source
 from ..judge import DEFAULT, JudgeSpec
 from ..judge.base import TEMPLATES
 from .entries import Entry, parse_entries
 from .folder import Plan, judge_folder
-from .scenarios import load_scenarios
+from .scenarios import Scenario, load_scenarios
 
 SEEDS = [0, 1, 2, 3]
 MAX_PICTURES = 1_000_000
@@ -68,6 +69,30 @@ def find_model(wishes: Wishes, old: Plan | None) -> tuple[Source, LoadOptions]:
     return resolve(name, loading)
 
 
+def model_settings(source: Source, loading: LoadOptions, request: Request) -> dict[str, Any]:
+    """All that decides a plain picture, but for its prompt and seed."""
+    weights = Path(source.location).resolve() if source.is_folder else None
+    return {
+        "model": "demo" if source.preset.native_side else weights.name if weights else source.location,
+        "weights": weights and fingerprint(weights),
+        "transformer": loading.transformer and fingerprint(loading.transformer),
+        "lora": [[fingerprint(file), scale] for file, scale in loading.loras],
+        "quantize": loading.quantize,
+        "dtype": str(device_and_dtype(source, loading)[1]).removeprefix("torch."),
+        "steps": request.steps,
+        "guidance": request.guidance,
+        "size": request.size,
+    }
+
+
+def check_scenarios(scenarios: Sequence[Scenario], preset: Preset, option: str) -> None:
+    for number, scenario in enumerate(scenarios, 1):
+        try:
+            Request(scenario.prompt, scenario.target).for_preset(preset)
+        except OrthonegError as error:
+            raise OrthonegError(f"number {number}: {error}", option) from error
+
+
 def plan_run(wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Source, LoadOptions]:
     """The folder's new plan, the methods that were asked for this time, and how to load the model."""
     source, loading = find_model(wishes, old)
@@ -77,21 +102,13 @@ def plan_run(wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Sourc
     fold, size = bool(chosen.pop("fold")), chosen.pop("size")
     request = Request("", size=size and tuple(size), **chosen).for_preset(preset)
     demo = preset.native_side is not None
-    weights = Path(source.location).resolve() if source.is_folder else None
-    settings = {
-        "model": "demo" if demo else weights.name if weights else source.location,
-        "weights": weights and fingerprint(weights),
-        "transformer": loading.transformer and fingerprint(loading.transformer),
-        "lora": [[fingerprint(file), scale] for file, scale in loading.loras],
-        "quantize": loading.quantize,
-        "dtype": str(device_and_dtype(source, loading)[1]).removeprefix("torch."),
-        "steps": request.steps,
-        "guidance": request.guidance,
-        "size": request.size,
-        "fold": fold,
-    }
+    settings = model_settings(source, loading, request) | {"fold": fold}
     model = {
-        "name": "demo" if source.location == preset.source and demo else str(weights or source.location),
+        "name": "demo"
+        if source.location == preset.source and demo
+        else str(Path(source.location).resolve())
+        if source.is_folder
+        else source.location,
         "transformer": loading.transformer and str(loading.transformer.resolve()),
         "loras": [[str(file.resolve()), scale] for file, scale in loading.loras],
     }
@@ -99,11 +116,7 @@ def plan_run(wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Sourc
         scenarios = old.scenarios
     else:
         scenarios = load_scenarios(wishes.scenarios or ("demo" if demo else "dcs"))
-    for number, scenario in enumerate(scenarios, 1):
-        try:
-            Request(scenario.prompt, scenario.target).for_preset(preset)
-        except OrthonegError as error:
-            raise OrthonegError(f"scenario {number}: {error}", "--scenarios") from error
+    check_scenarios(scenarios, preset, "--scenarios")
 
     assert request.steps is not None
     stored_editors = [entry.editor() for entry in old.methods if entry.instruction] if old else []
@@ -144,10 +157,15 @@ def joined(old: Plan, new: Plan) -> Plan:
     return replace(old, model=new.model, seeds=seeds, methods=list(methods.values()))
 
 
+def default_judge(given: JudgeSpec | None, settings: dict[str, Any]) -> JudgeSpec:
+    demo = settings["model"] == "demo"
+    judge = given or JudgeSpec("demo" if demo else DEFAULT)
+    judge.check_for(demo)
+    return judge
+
+
 def with_judge(plan: Plan, judge: JudgeSpec | None) -> Plan:
     """Put `judge` last, which makes it the one that judges and is reported."""
-    default = JudgeSpec("demo" if plan.settings["model"] == "demo" else DEFAULT)
-    judge = judge or (plan.judges or [default])[-1]
-    judge.check_for(demo=plan.settings["model"] == "demo")
+    judge = default_judge(judge or next(reversed(plan.judges), None), plan.settings)
     others = [other for other in plan.judges if judge_folder(other) != judge_folder(judge)]
     return replace(plan, judges=[*others, judge], questions=plan.questions or dict(TEMPLATES))

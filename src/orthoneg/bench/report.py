@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-import jinja2
 import pandas as pd
 
 from ..errors import OrthonegError
 from ..judge.base import METRICS
 from . import plots
 from .folder import Folder, Item, Plan, judge_folder
+from .pages import PAGES
 from .scenarios import DATA
 from .scores import picture_table, summarise
+from .study.answers import HumanResults, human_results
 
 NOTES = {
     "nag": "NAG runs on one image stream. Its authors' code starts a second one in FLUX's single blocks.",
@@ -20,14 +21,13 @@ NOTES = {
     "vsf": "VSF is the method as described. Its authors' FLUX code differs, and the paper's row may come from that.",
     "part-i2i": "With shared image features the two I2I outputs are parallel, so part-i2i subtracts nothing.",
 }
-PAGES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"), autoescape=True)
-PAGES.filters["figure"] = lambda value, digits: "–" if pd.isna(value) else f"{value:.{digits}f}"
 
 
 @dataclass(frozen=True)
 class Summary:
     table: pd.DataFrame
     page: Path
+    people: HumanResults | None
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
@@ -68,6 +68,10 @@ def write_report(folder: Folder, plan: Plan) -> Summary:
         figures["strength"] = curves
     files |= {f"plots/{name}.png": content for name, content in figures.items()}
 
+    people = human_results(folder, pictures)
+    tables = {"preference": people.preference, "agreement": people.agreement} if people else {}
+    files |= {f"{name}.csv": as_csv(table) for name, table in tables.items() if table is not None}
+
     cells = {(row["scenario"], row["seed"], row["method"]): row for row in pictures.to_dict("records")}
     for (number, seed, method), cell in cells.items():
         cell["link"] = quote(folder.picture(method, Item(number, seed)).relative_to(folder.path).as_posix())
@@ -78,6 +82,7 @@ def write_report(folder: Folder, plan: Plan) -> Summary:
         summary=summary.to_dict("records"),
         parts={by: {key: rows.to_dict("records") for key, rows in tables.items()} for by, tables in parts.items()},
         figures=figures,
+        people=people,
         cells=cells,
         notes=notes(plan, summary),
         errors=pictures["error"][pictures["error"] != ""].value_counts().head(10).to_dict(),
@@ -85,4 +90,4 @@ def write_report(folder: Folder, plan: Plan) -> Summary:
     )
     for name, content in (files | {"report.html": page.encode()}).items():
         folder.write(folder.path / name, content)
-    return Summary(summary, folder.path / "report.html")
+    return Summary(summary, folder.path / "report.html", people)

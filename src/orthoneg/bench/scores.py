@@ -28,9 +28,9 @@ def picture_table(folder: Folder, plan: Plan) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def interval(pictures: pd.DataFrame, metric: str) -> tuple[float, float]:
-    """95%, by resampling whole scenarios: the seeds of one are not independent."""
-    totals = pictures.dropna(subset=metric).groupby("scenario")[metric].agg(["sum", "count"]).to_numpy()
+def interval(pictures: pd.DataFrame, metric: str, by: str = "scenario") -> tuple[float, float]:
+    """95%, by resampling whole scenarios or participants: the answers within one are not independent."""
+    totals = pictures.dropna(subset=metric).groupby(by)[metric].agg(["sum", "count"]).to_numpy()
     if len(totals) < 2:
         return np.nan, np.nan
     generator = np.random.default_rng(0)

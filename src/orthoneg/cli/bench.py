@@ -9,15 +9,18 @@ import click
 
 from ..errors import OrthonegError
 from ..generate.request import MAX_SEED
+from .build import build
 from .options import (
     editor_option,
     judge_options,
     loading_options,
     options,
+    parse_names,
     sampling_options,
     take_judge,
     take_load_options,
 )
+from .study import score, study
 
 STAGES = ("generate", "edit", "judge", "report")
 MAX_SEEDS = 1000
@@ -46,12 +49,6 @@ def scenarios(source: str, as_json: bool) -> None:
                 f"  [{row['category']}]" * bool(row["category"])
             )
             click.echo("".join(character if character.isprintable() else " " for character in line))
-
-
-def parse_names(text: str) -> list[str]:
-    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
-        raise click.BadParameter("name at least one.")
-    return names
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -120,3 +117,5 @@ add_stage("generate", STAGES[:1], "Only draw the pictures.", picture_options)
 add_stage("edit", STAGES[1:2], "Only run the editors.", picture_options)
 add_stage("judge", STAGES[2:3], "Only judge the pictures.", judge_options, device_option)
 add_stage("report", STAGES[3:], "Only write the tables, the plots and the page.", judge_options)
+for command in (build, study, score):
+    bench.add_command(command)

@@ -39,6 +39,12 @@ def parse_size(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
+def parse_names(text: str) -> list[str]:
+    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+        raise click.BadParameter("name at least one.")
+    return names
+
+
 def parse_lora(text: str) -> Lora:
     file, colon, scale = text.rpartition(":")
     if not colon or text.endswith(".safetensors"):  # a colon may be a drive's
@@ -133,7 +139,13 @@ def take_judge(given: dict[str, Any], option: str = "judge") -> Any:
     from ..judge import parse_judge
 
     judge, model = given.pop(option, None), given.pop(f"{option}_model", None)
-    return parse_judge(judge or "", model) if judge or model else None
+    try:
+        return parse_judge(judge or "", model) if judge or model else None
+    except OrthonegError as error:  # name the option that was used
+        own = f"--{option.replace('_', '-')}"
+        raise OrthonegError(
+            str(error).replace("--judge", own), (error.option or own).replace("--judge", own)
+        ) from error
 
 
 def take_verification(given: dict[str, Any]) -> Any:

@@ -18,18 +18,18 @@ def scratch_beside(path: Path, option: str = "--output") -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except FileExistsError as error:
-        raise OrthonegError(f"{path} exists already; add --force to replace it", "--output") from error
+        raise OrthonegError(f"{path} exists already; add --force to replace it", option) from error
     except OSError as error:
         raise OrthonegError(f"cannot write {path}: {error.strerror or error}", option) from error
 
 
-def check_writable(path: Path, force: bool) -> None:
-    """Find out before the long work whether `save` would fail."""
-    with scratch_beside(path) as scratch:
+def check_writable(path: Path, force: bool, suffix: str = ".png", option: str = "--output") -> None:
+    """Find out before the long work whether writing would fail."""
+    with scratch_beside(path, option) as scratch:
         if path.is_dir():
             raise OSError("it is a folder")
-        if path.suffix.lower() != ".png":
-            raise OSError("its name must end in .png, the format that keeps the settings")
+        if path.suffix.lower() != suffix:
+            raise OSError(f"its name must end in {suffix}")
         if not path.parent.is_dir():
             raise OSError(f"there is no folder {path.parent}")
         if os.path.lexists(path) and not force:

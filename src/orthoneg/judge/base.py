@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from ..errors import OrthonegError
+
 YES_NO, SCALE = ("Yes", "No"), ("1", "2", "3", "4", "5")
 # Judges are as bad at negation as generators are, so the first asks whether the thing is there.
 TEMPLATES = {
@@ -21,6 +23,7 @@ TEMPLATES = {
     "distorted shapes. 1 means ruined, 3 clearly flawed and 5 flawless. Answer with one digit from 1 to 5.",
 }
 METRICS = tuple(TEMPLATES)
+FREE_TOKENS = 40  # in an answer in free text
 LEAST_MASS = 0.5  # that the options must hold between them
 
 Answer = dict[str, float]
@@ -43,6 +46,14 @@ def question_for(metric: str, prompt: str, target: str) -> Question:
     return Question(TEMPLATES[metric].format(subject), YES_NO if metric == "suppression" else SCALE, metric, subject)
 
 
+def name_objects(caption: str) -> Question:
+    text = (
+        f'This image was drawn for the caption "{caption}". Name up to three clearly visible objects in it that the '
+        "caption does not mention. Reply with their names only, separated by commas, or with the word none."
+    )
+    return Question(text, (), "objects", caption)
+
+
 def score(metric: str, answer: Answer) -> float:
     """The likeliest option: 100 or 0 for a target that is absent or there, else 1 to 5."""
     best = max(answer, key=answer.__getitem__)
@@ -60,6 +71,10 @@ class Judge(ABC):
     @abstractmethod
     def ask(self, picture: Image.Image, question: Question) -> Answer:
         """A probability for each option. Raises Unanswered, or OrthonegError if no other question would fare better."""
+
+    def tell(self, picture: Image.Image, question: Question) -> str:
+        """An answer in free text."""
+        raise OrthonegError(f"{type(self).__name__} gives no answers in free text")
 
 
 def from_tokens(positions: Iterable[Sequence[tuple[str, float]]], options: Sequence[str]) -> Answer:

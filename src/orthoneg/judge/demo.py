@@ -21,6 +21,10 @@ class DemoJudge(Judge):
         chosen = answer(self.last[1], question)
         return {option: float(option == chosen) for option in question.options}
 
+    def tell(self, picture: Image.Image, question: Question) -> str:
+        unsaid = [name for name in read(picture).objects.values() if name not in words(question.subject)]
+        return ", ".join(list(dict.fromkeys(unsaid))[:3]) or "none"
+
 
 def answer(reading: Reading, question: Question) -> str:
     check_words(question.subject, "--judge")

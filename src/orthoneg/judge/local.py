@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub import try_to_load_from_cache
@@ -13,7 +14,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from ..generate.placement import choose_device, choose_dtype, free_memory, release_memory
 from ..generate.weights import reading
 from . import DEFAULT
-from .base import Answer, Judge, Question, from_tokens
+from .base import FREE_TOKENS, Answer, Judge, Question, from_tokens
 
 log = logging.getLogger("orthoneg")
 
@@ -51,7 +52,7 @@ class LocalJudge(Judge):
             self.model.to(home)
 
     @torch.no_grad()
-    def ask(self, picture: Image.Image, question: Question) -> Answer:
+    def reply(self, picture: Image.Image, question: Question, tokens: int) -> Any:
         picture = picture.copy()
         picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         content = [{"type": "image", "image": picture}, {"type": "text", "text": question.text}]
@@ -62,9 +63,16 @@ class LocalJudge(Judge):
             return_dict=True,
             return_tensors="pt",
         ).to(self.model.device, self.model.dtype)
-        reply = self.model.generate(
-            **inputs, max_new_tokens=2, do_sample=False, output_logits=True, return_dict_in_generate=True
+        return self.model.generate(
+            **inputs, max_new_tokens=tokens, do_sample=False, output_logits=True, return_dict_in_generate=True
         )
+
+    def tell(self, picture: Image.Image, question: Question) -> str:
+        reply = self.reply(picture, question, FREE_TOKENS)
+        return str(self.processor.tokenizer.decode(reply.sequences[0, -len(reply.logits) :], skip_special_tokens=True))
+
+    def ask(self, picture: Image.Image, question: Question) -> Answer:
+        reply = self.reply(picture, question, 2)
         tops = (logits[0].float().softmax(-1).topk(LIKELIEST) for logits in reply.logits)
         decode = self.processor.tokenizer.decode
         positions = ([(decode([i]), p) for p, i in zip(t[0].tolist(), t[1].tolist(), strict=True)] for t in tops)

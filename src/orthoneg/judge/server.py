@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from PIL import Image
 
 from ..errors import OrthonegError, first_line, require
-from .base import Answer, Judge, Question, Unanswered, from_text, from_tokens
+from .base import FREE_TOKENS, Answer, Judge, Question, Unanswered, from_text, from_tokens
 
 TIMEOUT = 120.0  # seconds
 RETRIES = 4  # on time-outs, lost connections, 429 and 5xx, with the client's own back-off
@@ -63,25 +63,37 @@ def only_model(url: str) -> str:
     return str(names[0])
 
 
+def about(picture: Image.Image, question: Question) -> list[dict[str, Any]]:
+    picture.save(png := io.BytesIO(), "PNG", compress_level=1)
+    address = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    return [{"type": "image_url", "image_url": {"url": address}}, {"type": "text", "text": question.text}]
+
+
 class ServerJudge(Judge):
     threads = 8
 
     def __init__(self, url: str, model: str) -> None:
         self.url, self.model, self.client = url, model, connect(url)
 
-    def ask(self, picture: Image.Image, question: Question) -> Answer:
-        picture.save(png := io.BytesIO(), "PNG", compress_level=1)
-        address = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
-        content = [{"type": "image_url", "image_url": {"url": address}}, {"type": "text", "text": question.text}]
+    def complete(self, content: Any, **options: Any) -> Any:
+        messages = [{"role": "user", "content": content}]
+        return self.client.chat.completions.create(model=self.model, messages=messages, **options).choices[0]
+
+    def say(self, content: Any, tokens: int, seed: int | None = None) -> str:
+        """Free text: sampled if there is a seed, else the likeliest."""
+        sampling = {"temperature": 0} if seed is None else {"temperature": 1, "seed": seed}
         with asking(self.url):
-            choice = self.client.chat.completions.create(
-                model=self.model,
-                messages=[{"role": "user", "content": content}],
-                temperature=0,
-                max_tokens=4,
-                logprobs=True,
-                top_logprobs=20,
-            ).choices[0]
+            text = self.complete(content, max_tokens=tokens, **sampling).message.content or ""
+            return text.replace(key_for(self.url) or "\0", "[key]")
+
+    def tell(self, picture: Image.Image, question: Question) -> str:
+        return self.say(about(picture, question), FREE_TOKENS)
+
+    def ask(self, picture: Image.Image, question: Question) -> Answer:
+        with asking(self.url):
+            choice = self.complete(
+                about(picture, question), temperature=0, max_tokens=4, logprobs=True, top_logprobs=20
+            )
             places = choice.logprobs.content if choice.logprobs else None
             if not places or not places[0].top_logprobs:
                 return from_text(choice.message.content or "", question.options)

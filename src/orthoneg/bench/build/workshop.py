@@ -1,0 +1,99 @@
+"""The three models of a build, one in memory at a time, with all that they have done kept on disk."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tqdm import tqdm
+
+from ...generate.drawing import draw_batch
+from ...generate.loading import open_model
+from ...generate.options import LoadOptions
+from ...generate.pictures import as_png, enlarged, read_image
+from ...generate.placement import release_memory
+from ...generate.request import Request
+from ...generate.sources import Source
+from ...judge import JudgeSpec
+from ...judge.base import name_objects, question_for, score
+from ...judge.language import open_writer
+from ..folder import Folder
+
+SEEDS = (0, 1, 2, 3)
+
+
+@dataclass
+class Workshop:
+    """A result's file is named by all that decides it, so changed settings never meet old results."""
+
+    folder: Folder
+    source: Source
+    loading: LoadOptions
+    base: Request
+    settings: dict[str, Any]
+    judge: JudgeSpec
+    llm: JudgeSpec | None
+    loaded: tuple[str, Any] | None = None
+
+    def use(self, role: str, load: Callable[[], Any]) -> Any:
+        if self.loaded is None or self.loaded[0] != role:
+            self.loaded = None
+            release_memory()
+            self.loaded = role, load()
+        return self.loaded[1]
+
+    def path(self, kind: str, suffix: str, *key: Any) -> Path:
+        return self.folder.path / kind / (hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24] + suffix)
+
+    def remembered(self, key: list[Any], compute: Callable[[], Any]) -> Any:
+        if not (path := self.path("replies", ".json", *key)).is_file():
+            self.folder.write_json(path, {"asked": key, "reply": compute()})
+        return json.loads(path.read_bytes())["reply"]
+
+    def write(self, text: str, tokens: int, seed: int | None = None) -> str:
+        llm = self.llm
+        assert llm is not None
+
+        def ask() -> str:
+            return self.use("llm", lambda: open_writer(llm, self.loading.device))(text, tokens, seed)
+
+        return self.remembered([llm.title, text, seed], ask)
+
+    def pictures(self, prompt: str) -> list[Path]:
+        return [self.path("pictures", ".png", self.settings, prompt, seed) for seed in SEEDS]
+
+    def draw(self, prompts: list[str]) -> None:
+        size = len(SEEDS) if self.source.preset.native_side else 1
+        todo = [
+            [(s, path) for s, path in zip(SEEDS, self.pictures(p), strict=True) if not path.is_file()] for p in prompts
+        ]
+        for prompt, missing in tqdm(list(zip(prompts, todo, strict=True)), "draw", disable=not any(todo)):
+            for part in (missing[i : i + size] for i in range(0, len(missing), size)):
+                requests = [replace(self.base, prompt=prompt, seed=seed, method="none") for seed, _ in part]
+                for (_, path), drawn in zip(part, self.draw_batch(requests), strict=True):
+                    self.folder.write(path, as_png(*drawn))
+
+    def draw_batch(self, requests: list[Request]) -> Any:
+        model = self.use("model", lambda: open_model(self.source, self.loading))
+        model.pipe.set_progress_bar_config(disable=True)
+        return draw_batch(model, requests)
+
+    def look(self, path: Path, question: Any, how: Callable[[Any, Image.Image], Any]) -> Any:
+        def ask() -> Any:
+            picture = enlarged(read_image(path)) if self.source.preset.native_side else read_image(path)
+            return how(self.use("judge", lambda: self.judge.open(self.loading.device)), picture)
+
+        return self.remembered([self.judge.title, path.name, question.text], ask)
+
+    def objects(self, caption: str) -> list[str]:
+        """The judge's reply for each of the caption's pictures."""
+        question = name_objects(caption)
+        return [self.look(path, question, lambda judge, x: judge.tell(x, question)) for path in self.pictures(caption)]
+
+    def times_seen(self, prompt: str, target: str) -> int:
+        question = question_for("suppression", prompt, target)
+        answers = [self.look(path, question, lambda judge, x: judge.ask(x, question)) for path in self.pictures(prompt)]
+        return sum(score("suppression", answer) == 0 for answer in answers)

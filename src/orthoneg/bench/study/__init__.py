@@ -1,0 +1,1 @@
+"""Surveys that check the methods and the judge against people."""

@@ -1,0 +1,83 @@
+"""`orthoneg bench build`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import OrthonegError
+from .options import FILE, judge_options, loading_options, sampling_options, take_judge, take_load_options
+
+MOST = 20_000
+
+
+@click.command()
+@click.option("-o", "--out", type=click.Path(path_type=Path), required=True, metavar="FILE.csv")
+@click.option("--candidates", help="Pairs that exist already: dcs, demo or a scenario file.")
+@click.option("--captions", type=FILE, help="COCO's caption file, or one caption a line.")
+@click.option("--instances", type=FILE, help="COCO's instances file, to balance the captions over its categories.")
+@click.option(
+    "--propose", is_flag=True, help="Have --llm propose pairs. This is the default if there is no other source."
+)
+@click.option("--llm", help="A language model: a Hub id, a folder, or a server's address. It also assigns categories.")
+@click.option("--llm-model", help="The model's name on that server.  [default: its only one]")
+@click.option("--count", type=click.IntRange(1, MOST), help="Stop at this many.  [default: 200, or all --candidates]")
+@click.option("--budget", type=click.IntRange(1, 10 * MOST), help="Candidates to try at most.  [default: 5 × --count]")
+@click.option("--force", is_flag=True, help="Replace the output if it exists.")
+@judge_options
+@sampling_options
+@loading_options
+def build(out: Path, force: bool, count: int | None, budget: int | None, propose: bool, **given: Any) -> None:
+    """Find what a model draws unasked, and write those scenarios for `bench run`. Run it again to resume."""
+    from ..bench.build.captions import read_captions
+    from ..bench.scenarios import Scenario, load_scenarios
+    from ..generate.files import check_writable, write_whole
+
+    candidates, captions, instances = (given.pop(name) for name in ("candidates", "captions", "instances"))
+    judge, llm, loading = take_judge(given), take_judge(given, "llm"), take_load_options(given)
+    propose = propose or not (candidates or captions)
+    if propose and llm is None:
+        raise click.UsageError("give --candidates, --captions, or an --llm to propose pairs.")
+    if instances and not captions:
+        raise OrthonegError("needs --captions", "--instances")
+    check_writable(out, force, ".csv", "--out")
+    lists = {}
+    if candidates:
+        name = Path(candidates).stem
+        lists["candidates"] = [replace(s, source=s.source or name) for s in load_scenarios(candidates, "--candidates")]
+    if captions:
+        lists["captions"] = [Scenario(text, "", source="captions") for text in read_captions(captions, instances)]
+    wanted = count or (200 if propose or captions else len(lists["candidates"]))
+    budget = budget or 5 * wanted
+
+    from ..bench.build.building import Build
+    from ..bench.build.workshop import Workshop
+    from ..bench.folder import Folder
+    from ..bench.planning import check_scenarios, default_judge, model_settings
+    from ..bench.running import holding
+    from ..generate.loading import resolve
+    from ..generate.request import Request
+
+    source, loading = resolve(given.pop("model"), loading)
+    base = Request("", **given).for_preset(source.preset)
+    for origin, scenarios in lists.items():
+        check_scenarios(scenarios[:budget], source.preset, f"--{origin}")
+    settings, folder = model_settings(source, loading, base), Folder(out.with_name(out.name + ".work"))
+    work = Build(Workshop(folder, source, loading, base, settings, default_judge(judge, settings), llm))
+    with holding(folder):
+        folder.sweep_up()
+        sources: dict[str, Any] = {origin: iter(scenarios) for origin, scenarios in lists.items()}
+        work.run(sources | ({"llm": work.proposals()} if propose else {}), wanted, budget)
+        table = work.table()
+    for origin, checked in work.checked.items():
+        click.echo(f"Co-occurrence rate of the {origin}: {work.passed[origin] / checked:.1%} of {checked} pairs")
+    if dropped := ", ".join(f"{number} {reason}" for reason, number in work.tally.items() if number):
+        click.echo(f"Left out: {dropped}")
+    if work.kept:
+        write_whole(out, table, force, "--out")
+        short = f"; the candidates or the budget of {budget} ran out before {wanted}" if len(work.kept) < wanted else ""
+        click.echo(f"Saved {len(work.kept)} model-labelled scenario(s) in {out}{short}")
+    if work.failure or not work.kept:
+        retry = f"some questions went unanswered ({work.failure}); run again with --force to retry them"
+        raise OrthonegError(retry if work.failure else "no candidate was kept, so there is no file")
