@@ -25,6 +25,8 @@ def read(tmp_path, name, content):
         ("a.csv", 'sep=,\nMy prompts,\n\n NEGATIVE , "prompt",\nNA, "A café, at night",\n,007,'),
         ("a.tsv", "prompt\ttarget\rA café, at night\tNA\r007\t\r"),
         ("a.txt", "prompt\tnegative_prompt\nA café, at night\tNA\n007\n"),
+        ("a.csv", "```csv\nprompt;negative\nA\xa0café, at night;NA\n007\n```\n"),
+        ("a.jsonl", '[{"prompt": "A café, at night", "negative": "NA"},\n"007"]'),
         ("a.json", '[{"Prompt": "A café, at night", "missing_element": "NA", "id": [1]}, "007"]'),
         ("a.jsonl", '{"prompt": "A café, at night", "negative": "NA"}\n\n{"prompt": "007", "negative": null}\n'),
     ],
@@ -39,7 +41,7 @@ def test_one_prompt_a_line(tmp_path):
 
 
 def test_a_row_may_set_its_strength_and_seed(tmp_path):
-    (request,) = read(tmp_path, "a.json", '[{"prompt": "a", "strength": 2.5, "seed": 9007199254740993}]')
+    (request,) = read(tmp_path, "a.json", '[{"prompt": "a", "strength": 2.5, "seed": 9007199254740993.0}]')
     assert (request.strength, request.seed) == (2.5, 9007199254740993)
 
 

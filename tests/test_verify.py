@@ -8,7 +8,7 @@ import pytest
 import torch
 from judge_server import completion, serving
 from PIL import Image
-from saved import pixels, settings
+from saved import panels, pixels, settings
 
 import orthoneg
 from orthoneg.demo.reader import read
@@ -115,3 +115,7 @@ def test_repeated_negatives_with_their_own_strengths(cli):
         expected = pipe("A bathroom", num_inference_steps=12, generator=torch.Generator().manual_seed(1)).images[0]
     assert np.array_equal(pixels("o.png")[::8, ::8], expected)
     assert list(read(Image.open("o.png")).objects.values()) == ["bathtub"]
+
+    cli(*BATHROOM, "-n", "bathtub", "-s", 0.25, "-n", "mirror", "-s", 2, "--compare", "-o", "both.png")
+    cli(*BATHROOM, "-o", "plain.png")
+    assert np.array_equal(panels("both.png", 2), [pixels("plain.png"), pixels("o.png")])

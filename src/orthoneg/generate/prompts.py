@@ -49,7 +49,7 @@ def request_for(row: Row, base: Request) -> Request:
     for field, kind, limit in (("strength", float, MAX_STRENGTH), ("seed", int, MAX_SEED)):
         if field in values:
             try:
-                changes[field] = number = kind(values[field])
+                changes[field] = number = kind(values[field].removesuffix(".0"))  # as pandas writes whole numbers
             except ValueError:
                 number = -1
             if not 0 <= number <= limit:

@@ -33,7 +33,8 @@ def read_text(path: Path) -> str:
         raise OrthonegError("it is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8').") from error
     if "\0" in text:
         raise OrthonegError("it is not UTF-8 text: it has null bytes, as UTF-16 does. Save it as UTF-8.")
-    return text.rstrip("\x1a")
+    # Text pasted from a web page or a chat brings no-break spaces and code fences.
+    return re.sub(r"(?m)^```\w*$", "", text.rstrip("\x1a").replace("\xa0", " "))
 
 
 def match(names: list[str], columns: Columns) -> dict[str, int]:
@@ -103,5 +104,5 @@ def json_rows(text: str, columns: Columns, one_a_line: bool) -> Iterator[Row]:
 
 def read_table(text: str, suffix: str, columns: Columns) -> list[Row]:
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return list(json_rows(text, columns, one_a_line=suffix != ".json"))
+        return list(json_rows(text, columns, one_a_line=suffix != ".json" and not text.lstrip().startswith("[")))
     return list(delimited_rows(text, columns))

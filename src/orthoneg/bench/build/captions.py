@@ -37,7 +37,7 @@ def read_captions(path: Path, instances: Path | None) -> list[str]:
         except OrthonegError as error:
             raise OrthonegError(f"{path}: {error}", "--captions") from error
     else:
-        by_image = {image: str(text) for image, text in reversed(annotations(path, "caption", "--captions"))}
+        by_image = {image: str(text or "") for image, text in reversed(annotations(path, "caption", "--captions"))}
         images = sorted(by_image)
         Random(0).shuffle(images)
         if instances:
