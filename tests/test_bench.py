@@ -87,7 +87,7 @@ def test_stages_alone_and_additions(cli, refusal):
     assert (summary()["none"]["suppression"], summary()["none"]["judged"]) == ("", "0")
     cli("bench", "judge", "run")
     before = stamps("run/pictures") | stamps("run/judgements", "*.json")
-    assert cli("bench", "run", "run", "--methods", "none,nag@3", "--seeds", "1,5").status == 0
+    assert cli("bench", "run", "run", "--methods", "nag@3", "--seeds", "5").status == 0
     assert {name: row["judged"] for name, row in summary().items()} == {"none": "4", "nag@3": "4"}
     assert before.items() < (stamps("run/pictures") | stamps("run/judgements", "*.json")).items()
 
@@ -116,6 +116,7 @@ def test_folders_that_are_not_ours_to_use(cli, refusal):
         ("--seeds", "1,x"),
         ("--scenarios", "dcs"),
         ("--judge", "qwen"),
+        ("--judge", "http://[x"),
         ("--editor", "mine=python edit.py"),
     ],
     ids=" ".join,
@@ -238,7 +239,29 @@ def test_an_external_editor(cli, refusal, placeholders):
     cli("generate", "A bathroom", "-n", "bathtub", "-m", "demo", *editor, "--method", "mine", "-o", "one.png")
     assert settings("one.png")["instruction"] == "Remove bathtub."
     Path("edit.py").write_text("raise SystemExit(3)")
-    assert "status 3" in refusal("bench", "edit", "run", "--methods", "mine@2")
+    assert "give its command again" in refusal("bench", "edit", "run", "--methods", "mine@2")
+    assert "status 3" in refusal("bench", "edit", "run", *editor, "--methods", "mine@2")
+
+
+def test_a_mistyped_editor_or_judge_can_be_corrected(cli, refusal):
+    Path("edit.py").write_text(EDITOR)
+    assert "cannot start" in refusal(*SMALL, "--methods", "none", "--editor", 'mine=["./pyhton", "{jobs}"]')
+    assert cli(*SMALL, "--editor", "mine=" + json.dumps([sys.executable, "edit.py", "{jobs}"])).status == 0
+    before = summary()
+    Path("empty").mkdir()
+    assert "cannot load" in refusal("bench", "judge", "run", "--judge", "empty")
+    assert "has not judged" in refusal("bench", "report", "run", "--judge", "empty")
+    assert cli("bench", "run", "run").status == 0
+    assert summary() == before
+    assert before["mine"]["judged"] == "2"
+
+
+def test_a_changed_method_file_is_never_mixed_in(cli, refusal):
+    Path("mine.py").write_text("import orthoneg\nclass Mine(orthoneg.Orthogonal): pass\n")
+    assert cli(*SMALL, "--methods", "mine.py").status == 0
+    Path("mine.py").write_text("import orthoneg\nclass Mine(orthoneg.NAG): pass\n")
+    assert "name its file again" in refusal("bench", "run", "run", "--seeds", "2")
+    assert "Use a new folder" in refusal("bench", "run", "run", "--seeds", "2", "--methods", "mine.py")
 
 
 @pytest.mark.parametrize("name", KONTEXT_AND_QWEN_EDIT)

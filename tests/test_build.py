@@ -111,6 +111,7 @@ def test_coco_is_balanced_over_its_categories(tmp_path):
         (" A sofa, the lamp and some Books, a rug.", ["sofa", "lamp", "books"]),
         ("1. traffic light\n2. car", ["traffic light", "car"]),
         ("None.", []),
+        ("No other objects.", []),
         ("The image shows a room with a sofa in it.", None),
         ("", None),
     ],
@@ -120,8 +121,10 @@ def test_reading_the_judges_objects(reply, objects):
 
 
 def test_a_prompt_names_a_target_in_the_plural_too():
-    assert all(replies.names("Two buses, berries and a glass near horses", x) for x in ("berry", "a horse", "Glasses"))
-    assert not replies.names("A bathroom", "bath")
+    assert all(
+        replies.names("Two buses, berries and a glass near horses", x) for x in ("berry", "a horse", "Glasses", "bus")
+    )
+    assert not any(replies.names("A cane in a bathroom", x) for x in ("bath", "can"))
 
 
 @pytest.mark.parametrize("arguments", [(), ("--captions", "bad.json"), ("--candidates", "dcs"), ("--llm", "tiny")])

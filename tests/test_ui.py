@@ -61,7 +61,7 @@ def test_a_visit(served, browser, tmp_path):
     page.get_by_label("Show where").check()
     page.get_by_label("Verify").check()
     page.get_by_role("button", name="Draw").click()
-    expect(page.locator("#status")).to_contain_text("Verified after")
+    expect(page.locator("#status")).to_contain_text("It is verified after")
     for name in ("plain", "guided", "map"):
         expect(page.locator(f"#{name} img")).to_be_visible()
     file = download(page, tmp_path / "a.png")
@@ -114,6 +114,13 @@ def studio(tmp_path):
 def draw(studio, negatives="bathtub", strength=4, visitor="a", progress=lambda *_: None):
     request = request_from(studio.base, "A bathroom", negatives, strength, 1)
     return pixels(studio.draw(visitor, progress, request, False, False)[1])
+
+
+def test_a_lines_own_strength():
+    request = request_from(Request(""), "A room", "sofa = .5\n\nlamp=2,5\nrug", 4, 1)
+    assert request.concepts == (("sofa", 0.5), ("lamp", 2.5), ("rug", 4))
+    with pytest.raises(ValueError, match="from 0 to 100"):
+        request_from(Request(""), "A room", "sofa = -1", 4, 1)
 
 
 def test_a_new_strength_does_not_redraw_the_plain_picture(studio, monkeypatch):

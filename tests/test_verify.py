@@ -54,6 +54,13 @@ def test_a_harmed_or_unjudged_picture_is_not_accepted_and_the_best_is_kept():
     assert result.tries[1].error == "no idea"
 
 
+def test_a_judge_that_keeps_failing_ends_the_search(cli):
+    with serving(lambda _: completion("Banana")) as server:
+        result = cli(*BATHROOM, "-n", "bathtub", "--verify", "--judge", server.url)
+    assert (result.status, len(server.seen)) == (1, 2)
+    assert "the judge failed: the reply 'Banana'" in result.out
+
+
 def test_on_the_embedded_model():
     pipe, results = orthoneg.load("demo"), []
     pipe.set_progress_bar_config(disable=True)
@@ -63,8 +70,8 @@ def test_on_the_embedded_model():
         assert (result.verified, reading.has(target), reading.scene) == (True, False, scene.name)
     assert np.mean([len(result.tries) for result in results]) <= 1.3
 
-    weak = orthoneg.verify(pipe, "A bathroom", "bathtub", seed=1, strength=0.5, num_inference_steps=12)
-    assert len(weak.tries) > 1
+    weak = orthoneg.verify(pipe, "A bathroom", {"bathtub": None}, seed=1, strength=0.5, num_inference_steps=12)
+    assert [one.strengths["bathtub"] for one in weak.tries[:2]] == [0.5, 0.75]
     with orthoneg.suppress(pipe, weak.chosen.strengths):
         generator = torch.Generator().manual_seed(weak.chosen.seed)
         assert pipe("A bathroom", num_inference_steps=12, generator=generator).images[0] == weak.image
@@ -85,7 +92,14 @@ def test_when_the_budget_runs_out(cli):
 
 
 @pytest.mark.parametrize(
-    "arguments", [("--tries", 2), ("--verify", "-s", 0), ("--heatmap", "--method", "cfg"), ("--strength", 1, "-s", 2)]
+    "arguments",
+    [
+        ("--tries", 2),
+        ("--verify", "-s", 0),
+        ("--verify", "-n", "mirror", "-s", 0, "-s", 1),
+        ("--heatmap", "--method", "cfg"),
+        ("--strength", 1, "-s", 2),
+    ],
 )
 def test_options_that_would_do_nothing_are_refused(refusal, arguments):
     assert arguments[0] in refusal(*BATHROOM, "-n", "bathtub", *arguments)

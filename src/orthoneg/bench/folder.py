@@ -85,8 +85,11 @@ class Folder:
         folder = self.path / "pictures" / method
         return {name[:-4] for name in os.listdir(folder) if name.endswith(".png")} if folder.is_dir() else set()
 
+    def judgements(self, judge: JudgeSpec) -> Path:
+        return self.path / "judgements" / judge_folder(judge)
+
     def judgement(self, judge: JudgeSpec, method: str, item: Item) -> Path:
-        return self.path / "judgements" / judge_folder(judge) / method / f"{item.stem}.json"
+        return self.judgements(judge) / method / f"{item.stem}.json"
 
     def read_judgement(self, judge: JudgeSpec, method: str, item: Item) -> dict[str, Any]:
         """For each metric asked so far, the options' probabilities or else the text of an error."""

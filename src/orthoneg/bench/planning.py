@@ -17,7 +17,7 @@ from ..generate.sources import Source
 from ..judge import DEFAULT, JudgeSpec
 from ..judge.base import TEMPLATES
 from .entries import Entry, parse_entries
-from .folder import Plan, judge_folder
+from .folder import Folder, Plan, judge_folder
 from .scenarios import Scenario, load_scenarios
 
 SEEDS = [0, 1, 2, 3]
@@ -93,8 +93,8 @@ def check_scenarios(scenarios: Sequence[Scenario], preset: Preset, option: str) 
             raise OrthonegError(f"number {number}: {error}", option) from error
 
 
-def plan_run(wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Source, LoadOptions]:
-    """The folder's new plan, the methods that were asked for this time, and how to load the model."""
+def plan_run(folder: Folder, wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Source, LoadOptions]:
+    """The folder's new plan, the methods to work on this time, and how to load the model."""
     source, loading = find_model(wishes, old)
     preset, before = source.preset, old.settings if old else {}
     chosen = {name: getattr(wishes, name) for name in ("steps", "size", "guidance", "fold")}
@@ -103,12 +103,9 @@ def plan_run(wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Sourc
     request = Request("", size=size and tuple(size), **chosen).for_preset(preset)
     demo = preset.native_side is not None
     settings = model_settings(source, loading, request) | {"fold": fold}
+    location = str(Path(source.location).resolve()) if source.is_folder else source.location
     model = {
-        "name": "demo"
-        if source.location == preset.source and demo
-        else str(Path(source.location).resolve())
-        if source.is_folder
-        else source.location,
+        "name": "demo" if demo and source.location == preset.source else location,
         "transformer": loading.transformer and str(loading.transformer.resolve()),
         "loras": [[str(file.resolve()), scale] for file, scale in loading.loras],
     }
@@ -119,23 +116,46 @@ def plan_run(wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Sourc
     check_scenarios(scenarios, preset, "--scenarios")
 
     assert request.steps is not None
-    stored_editors = [entry.editor() for entry in old.methods if entry.instruction] if old else []
-    editors = known_editors([*stored_editors, *wishes.editors])
-    names = wishes.methods or [*([] if old else ["baselines"]), *(editor.name for editor in wishes.editors)]
-    asked = parse_entries(names, preset, request.steps, editors) if names else []
+    asked = asked_methods(wishes, old, preset, request.steps)
     seeds = list(wishes.seeds or (old.seeds if old else SEEDS))
     plan = Plan(model, json.loads(json.dumps(settings)), scenarios, seeds, asked)
-    plan = with_judge(joined(old, plan) if old else plan, wishes.judge)
-    if any(entry.method == "verified" for entry in plan.methods):
-        verifier = wishes.verifier or plan.verifier or plan.judges[-1]
-        verifier.check_for(demo)
-        refuse_change("verifying judge", judge_folder(plan.verifier or verifier), judge_folder(verifier))
-        plan = replace(plan, verifier=verifier)
-    elif wishes.verifier:
-        raise OrthonegError("has no effect without the method `verified`", "--verify-judge")
+    plan = with_verifier(folder, with_judge(joined(folder, old, plan) if old else plan, wishes.judge), wishes.verifier)
     if (count := len(plan.scenarios) * len(plan.seeds) * len(plan.methods)) > MAX_PICTURES:
         raise OrthonegError(f"that is {count} pictures, and a run holds at most {MAX_PICTURES}", "--seeds")
-    return plan, asked if wishes.methods else plan.methods, source, loading
+    # New seeds are for every method, or the report would compare unlike with unlike.
+    methods = asked if wishes.methods and (old is None or plan.seeds == old.seeds) else plan.methods
+    for entry in methods:
+        if len(folder.drawn(entry.name)) < len(plan.seeds) * len(plan.scenarios):
+            refuse_stored_code(entry, asked, wishes)
+    return plan, methods, source, loading
+
+
+def asked_methods(wishes: Wishes, old: Plan | None, preset: Preset, steps: int) -> list[Entry]:
+    stored_editors = [entry.editor() for entry in old.methods if entry.instruction] if old else []
+    editors = known_editors([*stored_editors, *wishes.editors])
+    names = list(wishes.methods or ([] if old else ["baselines"]))
+    named = {entry.method for entry in parse_entries(names, preset, steps, editors)} if names else set()
+    names += [editor.name for editor in wishes.editors if editor.name not in named]
+    return parse_entries(names, preset, steps, editors) if names else []
+
+
+def refuse_stored_code(entry: Entry, asked: list[Entry], wishes: Wishes) -> None:
+    """A folder may come from someone else, and a file may have changed: only the command line names code to run."""
+    if entry.method.endswith(".py") and entry not in asked:
+        raise OrthonegError(f"{entry.name} has pictures left to draw, so name its file again", "--methods")
+    if entry.details.get("command") and entry.editor() not in wishes.editors:
+        raise OrthonegError(f"{entry.name} has pictures left to edit, so give its command again", "--editor")
+
+
+def with_verifier(folder: Folder, plan: Plan, given: JudgeSpec | None) -> Plan:
+    if not (names := [entry.name for entry in plan.methods if entry.method == "verified"]):
+        if given:
+            raise OrthonegError("has no effect without the method `verified`", "--verify-judge")
+        return plan
+    used = plan.verifier if any(map(folder.drawn, names)) else None
+    verifier = default_judge(given or plan.verifier or plan.judges[-1], plan.settings)
+    refuse_change("verifying judge", judge_folder(used or verifier), judge_folder(verifier))
+    return replace(plan, verifier=verifier)
 
 
 def refuse_change(what: str, old: Any, new: Any) -> None:
@@ -144,13 +164,13 @@ def refuse_change(what: str, old: Any, new: Any) -> None:
         raise OrthonegError(f"this run was made with another {what}{difference}. Use a new folder.", "--out")
 
 
-def joined(old: Plan, new: Plan) -> Plan:
+def joined(folder: Folder, old: Plan, new: Plan) -> Plan:
     for name, value in new.settings.items():
         refuse_change(name, old.settings.get(name), value)
     refuse_change("list of scenarios", old.scenarios, new.scenarios)
     methods = {entry.name: entry for entry in old.methods}
     for entry in new.methods:
-        stored = methods.get(entry.name, entry)
+        stored = methods.get(entry.name, entry) if folder.drawn(entry.name) else entry
         refuse_change(f"form of {entry.name}", (stored.strength, stored.details), (entry.strength, entry.details))
         methods[entry.name] = entry
     seeds = list(dict.fromkeys([*old.seeds, *new.seeds]))

@@ -9,7 +9,7 @@ import click
 from ..errors import OrthonegError
 from ..generate.presets import PRESETS
 from ..generate.prompts import read_prompts
-from ..generate.request import Request
+from ..generate.request import SWEEP, Request
 from .options import (
     FILE,
     STRENGTH,
@@ -23,6 +23,7 @@ from .options import (
 )
 
 MAX_SWEEP = 12
+SWEEPS = {"cfg": (0, 2, 3.5, 5, 7), "nag": (0, 2, 4, 6, 9), "nasa": (0, 0.1, 0.2, 0.3, 0.5)}  # their scales are not α
 
 
 def parse_strengths(text: str) -> list[float]:
@@ -82,12 +83,14 @@ def generate(
 @click.command()
 @click.argument("prompt")
 @negative_option
-@click.option("--strengths", type=parse_strengths, default="0,1,2,4,6", metavar="A,B,...", show_default=True)
+@click.option(
+    "--strengths", type=parse_strengths, metavar="A,B,...", help="[default: 0,1,2,4,6; others for a baseline]"
+)
 @drawing_options
 @loading_options
-def sweep(prompt: str, strengths: list[float], **given: Any) -> None:
+def sweep(prompt: str, strengths: list[float] | None, **given: Any) -> None:
     """Draw PROMPT at several strengths, from one seed, in a labelled strip."""
-    run(prompt, None, given, layout="sweep", strengths=strengths)
+    run(prompt, None, given, layout="sweep", strengths=strengths or SWEEPS.get(given["method"], SWEEP))
 
 
 def run(prompt: str, prompts: Path | None, given: dict[str, Any], **how: Any) -> None:
@@ -120,7 +123,7 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], **how: Any) ->
         for path, (picture, layout) in outputs.items():
             if picture:
                 files.write_whole(path, pictures.as_png(picture, {"layout": layout} | rendered.settings), force)
-                click.echo(f"Saved {path} (seed {rendered.settings['seed']}{verdict(rendered.settings)})")
+                click.echo(f"Saved {path} (seed {rendered.settings['seed']}{outcome(rendered.settings)})")
         unverified += rendered.settings.get("verified") is False
     if unverified:
         raise OrthonegError(
@@ -128,12 +131,13 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], **how: Any) ->
         )
 
 
-def verdict(settings: dict[str, Any]) -> str:
+def outcome(settings: dict[str, Any]) -> str:
+    from ..generate.rendering import verdict
+
     if "verified" not in settings:
         return ""
     strengths = ", ".join(f"{value:g}" for value in dict(settings["concepts"]).values() or [settings["strength"]])
-    tries = f"{len(settings['tries'])} {'try' if len(settings['tries']) == 1 else 'tries'}"
-    return f", strength {strengths}; {'verified' if settings['verified'] else 'UNVERIFIED'} after {tries}"
+    return f", strength {strengths}; {verdict(settings)}"
 
 
 def refuse_idle_options(base: Request, layout: str) -> None:

@@ -33,9 +33,9 @@ def ui(model: str | None, port: int, **given: Any) -> None:
 
         source, loading = resolve(model, loading)
         base = Request("", **given).for_preset(source.preset)
-        opened = open_model(source, loading)
-        opened.quiet = True
         verifier = cache(partial(open_verifier, verification, source.preset, loading))
+        opened = open_model(source, loading, reserve=verifier().judge.size if verification.judge else 0)
+        opened.quiet = True
         try:
             page = launch(Studio(opened, base, verifier, Path(folder, "pictures")), port, prevent_thread_lock=True)
         except OSError as error:

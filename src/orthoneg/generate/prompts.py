@@ -45,6 +45,8 @@ def request_for(row: Row, base: Request) -> Request:
     values = {field: value for field, value in row.values.items() if value}
     if "prompt" not in values:
         raise OrthonegError(f"{row.place} has no prompt")
+    if base.concepts and "negative" in values and "strength" not in values:
+        raise OrthonegError(f"{row.place} has a negative of its own and no strength, and the command gives several")
     changes: dict[str, object] = dict(values) | ({"concepts": ()} if values.keys() & {"negative", "strength"} else {})
     for field, kind, limit in (("strength", float, MAX_STRENGTH), ("seed", int, MAX_SEED)):
         if field in values:

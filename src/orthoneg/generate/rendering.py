@@ -1,6 +1,6 @@
 """From a request to finished pictures. The command, the web page and the benchmark all come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from .methods import attention_method
 from .pictures import enlarged, strip
 from .presets import Preset
 from .request import Request
-from .verifying import Strengths, Verifier
+from .verifying import Strengths, Verifier, check_verifiable
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,11 @@ class Rendered:
 
 
 def check_extras(request: Request, preset: Preset, heatmap: bool, verify: bool) -> None:
-    for option, wanted in (("--heatmap", heatmap), ("--verify", verify)):
-        if wanted and not (request.negative and request.strength != 0 and attention_method(request.method, preset)):
+    strengths: Mapping[str, float | None] = dict(request.concepts) or {request.negative: request.strength}
+    if verify:
+        check_verifiable(strengths, "--verify")
+    for option in ["--heatmap"] * heatmap + ["--verify"] * verify:
+        if not request.negative or set(strengths.values()) == {0} or not attention_method(request.method, preset):
             raise OrthonegError("needs a negative, a strength above 0, and a method that guides the attention", option)
 
 
@@ -67,6 +70,14 @@ def render(
     result = verifier.search(draw, request.prompt, request.seed, first)
     record = {"verified": result.verified, "tries": [asdict(attempt) for attempt in result.tries]}
     return replace(result.image, settings=result.image.settings | record)
+
+
+def verdict(settings: dict[str, Any]) -> str:
+    """Of a picture's verification, in words."""
+    tries = settings["tries"]
+    failure = f", as the judge failed: {tries[-1]['error']}" if tries[-1]["error"] else ""
+    word = "verified" if settings["verified"] else "UNVERIFIED"
+    return f"{word} after {len(tries)} {'try' if len(tries) == 1 else 'tries'}{failure}"
 
 
 def compared(plain: Image.Image, guided: Rendered, request: Request) -> Rendered:

@@ -12,6 +12,7 @@ MAX_STRENGTH = 100
 MAX_CHARACTERS = 10_000
 SIDES = (16, 4096)
 DENOISE = 0.6
+SWEEP = (0, 1, 2, 4, 6)
 TRIES, LEAST_SCORE = 6, 4  # of verified removal
 
 

@@ -73,6 +73,8 @@ class Verifier:
             results.append((attempt, kept))
             if self.is_intact(attempt) and not attempt.present:
                 return Verified(kept, True, attempt, [attempt for attempt, _ in results])
+            if len(results) > 1 and attempt.error and results[-2][0].error:
+                break  # more pictures would not mend the judge
             # More strength cannot mend a picture that is already harmed.
             if self.is_intact(attempt) and sum(other.seed == seed for other, _ in results) < TRIES_A_SEED:
                 stubborn = {text for text in strengths if set(concepts_in(text)) & set(attempt.present)}
@@ -92,6 +94,11 @@ def concepts_in(negative: str) -> list[str]:
     return [concept.strip() for concept in negative.split(",") if concept.strip()]
 
 
+def check_verifiable(strengths: Mapping[str, float | None], option: str | None = None) -> None:
+    if not strengths or not all(concepts_in(text) and value != 0 for text, value in strengths.items()):
+        raise OrthonegError("verifying needs each negative to name something, at a strength above 0", option)
+
+
 def verify(
     pipe: Any,
     prompt: str,
@@ -108,11 +115,14 @@ def verify(
 
     Check `.verified` on the result. Its picture is `suppress(pipe, .chosen.strengths)` at the seed `.chosen.seed`.
     """
-    given = dict(negative) if isinstance(negative, Mapping) else {negative: strength}
-    given = {text: value for text, value in given.items() if concepts_in(text)}
-    if not given or 0 in given.values() or tries < 1 or "generator" in arguments:
-        raise OrthonegError("verify needs a negative, strengths above 0, at least one try, and a seed, not a generator")
-    suppress(pipe, given)  # refuses a wrong pipeline or strength before the judge loads
+    if not isinstance(negative, str | Mapping) or tries < 1 or "generator" in arguments:
+        raise OrthonegError(
+            "verify needs a string or a dict as negative, at least one try, and a seed, not a generator"
+        )
+    given: dict[str, float | None] = dict(negative) if isinstance(negative, Mapping) else {negative: None}
+    suppress(pipe, given, strength=strength)  # refuses a wrong pipeline or strength before the judge loads
+    given = {text: strength if value is None else value for text, value in given.items()}
+    check_verifiable(given)
     demo = "Demo" in type(getattr(pipe, "tokenizer", None)).__name__
     if not isinstance(judge, Judge):
         judge = parse_judge(judge or ("demo" if demo else DEFAULT)).open(takes_turns=True)

@@ -1,8 +1,8 @@
 """Judges answer a question about a picture with a probability for each option."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from ..errors import OrthonegError
 from .base import Judge
@@ -46,8 +46,7 @@ def parse_judge(judge: str, model: str | None = None) -> JudgeSpec:
         if judge != "demo" and "/" not in judge and not Path(judge).is_dir():
             raise OrthonegError(f"{judge!r} is not demo, a Hub id, a folder or a server's address", "--judge")
         return JudgeSpec(judge)
-    address = urlsplit(judge)
-    if address.scheme not in ("http", "https") or "@" in address.netloc or address.query or address.fragment:
+    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[^?#\s]*)?", judge):
         message = "give a plain address such as http://localhost:8000/v1, and any key in ORTHONEG_JUDGE_KEY"
         raise OrthonegError(message, "--judge")
     from .server import only_model

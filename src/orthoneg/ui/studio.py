@@ -1,12 +1,11 @@
 """What the page does, apart from how it looks: one model, one job at a time, for any number of visitors."""
 
 import html
-import re
 import secrets
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +16,11 @@ from ..generate.files import write_whole
 from ..generate.jobs import stem_for
 from ..generate.loading import Model
 from ..generate.pictures import as_png
-from ..generate.rendering import Rendered, render, sweep
-from ..generate.request import MAX_STRENGTH, Request
+from ..generate.rendering import Rendered, render, sweep, verdict
+from ..generate.request import MAX_STRENGTH, SWEEP, Request
 from ..generate.verifying import Verifier
 
 Progress = Callable[[float, str], Any]
-SWEEP = (0, 1, 2, 4, 6)
 PLAIN_PICTURES = 32  # kept, so that a new strength does not draw them again
 FILES = 200  # kept for download
 
@@ -31,14 +29,21 @@ class Cancelled(Exception):
     pass
 
 
+def own_strength(line: str) -> tuple[str, float | None]:
+    text, equals, number = line.rpartition("=")
+    if not equals:
+        return line.strip(), None
+    with suppress(ValueError):
+        if 0 <= (strength := float(number.replace(",", "."))) <= MAX_STRENGTH and text.strip():
+            return text.strip(), strength
+    raise OrthonegError(f"Write a line with = like bathtub = 2.5, with a strength from 0 to {MAX_STRENGTH}.")
+
+
 def request_from(base: Request, prompt: str, negatives: str, strength: float, seed: int) -> Request:
     """One negative a line. A line that ends in `= 2` has that strength in place of the slider's."""
-    lines = [re.fullmatch(r"(.*?)(?:\s*=\s*(\d+\.?\d*))?", line.strip()) for line in negatives.splitlines()]
-    given = [(line[1], line[2] and float(line[2])) for line in lines if line and line[1]]
+    given = [own_strength(line) for line in negatives.splitlines() if line.strip()]
     if not prompt.strip() or not given:
         raise OrthonegError("Write a prompt, and something to keep out of it.")
-    if any(own and own > MAX_STRENGTH for _, own in given):
-        raise OrthonegError(f"A strength is at most {MAX_STRENGTH}.")
     request = replace(base, prompt=prompt.strip(), negative=", ".join(text for text, _ in given), seed=seed)
     if all(own is None for _, own in given):
         return replace(request, strength=float(strength))
@@ -120,7 +125,4 @@ class Studio:
 def describe(settings: dict[str, Any]) -> str:
     strengths = settings["concepts"] or [(settings["negative"], settings["strength"])]
     line = f"Seed {settings['seed']}: " + "; ".join(f"{text} at strength {value:g}" for text, value in strengths) + "."
-    if "verified" in settings:
-        tries = f"{len(settings['tries'])} {'try' if len(settings['tries']) == 1 else 'tries'}"
-        line += f" Verified after {tries}." if settings["verified"] else f" NOT verified: this is the best of {tries}."
-    return html.escape(line)
+    return html.escape(f"{line} It is {verdict(settings)}." if "verified" in settings else line)
