@@ -7,7 +7,6 @@ import pytest
 import torch
 import transformers
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 from orthoneg.cli import main
 
@@ -58,6 +57,8 @@ def refusal(cli):
 
 @pytest.fixture
 def browser():
+    from playwright.sync_api import sync_playwright  # the GPU tests run without it
+
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if path is None and not os.environ.get("CI"):
         pytest.skip("needs Chromium on PATH")

@@ -296,6 +296,11 @@ def test_a_format_1_folder_opens_whole(cli):
         ("none", "0.0", "1"),
         ("orthogonal", "100.0", "1"),
     ]
+    assert {row["method"]: row["preference"] for row in table("run/preference.csv")} == {
+        "orthogonal": "100.0",
+        "none": "0.0",
+    }
+    assert table("run/agreement.csv")[0].items() >= {"measure": "accuracy", "value": "1.0"}.items()
 
 
 def test_users_text_stays_text_and_the_papers_figures_are_marked(cli, browser):

@@ -49,9 +49,9 @@ class Run:
 
         prompt = family.prompt_embeds(call.inputs)
         self.embeddings: dict[str | Embeddings, Embeddings] = {}
+        padded = settings.method.padded
         for text in dict.fromkeys(concept.text for row in self.rows for concept in row):
-            options, padded = family.options(call), settings.method.padded
-            embeddings = encode_text(family, text, options, padded) if isinstance(text, str) else text
+            embeddings = encode_text(family, text, family.options(call), padded) if isinstance(text, str) else text
             if embeddings.prompt_embeds.shape[2:] != prompt.shape[2:]:
                 raise OrthonegError(
                     f"the negative's tokens have the shape {tuple(embeddings.prompt_embeds.shape[2:])}, "
