@@ -17,8 +17,9 @@ diffusers.logging.set_verbosity_error()
 diffusers.utils.logging.disable_progress_bar()
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
-if "PYTEST_XDIST_WORKER" in os.environ:
-    torch.set_num_threads(1)
+# Rounding depends on the number of threads, and tests compare pixels with those of the processes that they start.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):

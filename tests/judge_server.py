@@ -3,7 +3,7 @@
 import json
 import math
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
@@ -28,8 +28,9 @@ def serving(reply):
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Retry-After-Ms", "1")
-            self.end_headers()
-            self.wfile.write(body.encode())
+            with suppress(ConnectionError):  # a client that timed out has gone
+                self.end_headers()
+                self.wfile.write(body.encode())
 
         def do_GET(self):
             self.send(200, '{"data": [{"id": "only-one"}]}')
