@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import diffusers
-import gguf
 import numpy as np
 import pytest
 import torch
@@ -97,6 +96,8 @@ def test_lora(drawn, refusal, folder):
 
 
 def save_gguf(weights, path):
+    import gguf  # the GPU tests run without it
+
     writer = gguf.GGUFWriter(path, "flux")
     for name, weight in weights.items():
         packs = weight.ndim == 2 and weight.shape[1] % 32 == 0
