@@ -23,7 +23,7 @@ from tiny import FAMILIES, KONTEXT_AND_QWEN_EDIT
 
 from orthoneg.bench import scores, stages
 from orthoneg.bench.folder import Folder
-from orthoneg.bench.report import write_report
+from orthoneg.bench.report import as_csv, write_report
 
 TWO = "prompt,target,category,source\nA bathroom,bathtub,rooms,mine\nA beach,umbrella,outdoors,mine\n"
 RUN = ("bench", "run", "--model", "demo", "--out", "run")
@@ -60,6 +60,13 @@ def test_a_users_scenarios(cli, refusal):
     for content, cause in (("prompt,thing\na,b\n", "no column for the target"), ("prompt,target\na,b\nc,\n", "line 3")):
         Path("bad.csv").write_text(content)
         assert cause in refusal("bench", "scenarios", "bad.csv")
+
+
+def test_text_guarded_for_a_spreadsheet_reads_back_whole(cli):
+    prompts = ["=1+1", "-40 degrees", "@home", "'=quoted'", "'Tis the season"]
+    Path("ours.csv").write_bytes(as_csv(pd.DataFrame({"prompt": prompts, "target": "snow"})))
+    assert all(row["prompt"].startswith("'") for row in table("ours.csv"))
+    assert [row["prompt"] for row in json.loads(cli("bench", "scenarios", "ours.csv", "--json").out)] == prompts
 
 
 def test_every_method_and_the_report(cli):

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pandas as pd
 
 from ..errors import OrthonegError
+from ..generate.tables import FORMULA
 from ..judge.base import METRICS
 from . import plots
 from .folder import Folder, Item, Plan, judge_folder
@@ -32,7 +33,7 @@ class Summary:
 
 def as_csv(table: pd.DataFrame) -> bytes:
     """A spreadsheet would run a cell that starts like a formula, so such text gets an apostrophe."""
-    safe = table.round(4).replace(r"^(\s*[=+\-@])", r"'\1", regex=True)
+    safe = table.round(4).replace(f"^(?={FORMULA})", "'", regex=True)
     return safe.to_csv(index=False, lineterminator="\n").encode()
 
 

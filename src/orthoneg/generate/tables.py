@@ -13,6 +13,7 @@ from ..errors import OrthonegError
 MAX_BYTES = 20_000_000
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 10  # lines; titles and notes may come before it
+FORMULA = r"'*\s*[=+\-@]"  # a spreadsheet runs a cell that starts so, unless one more apostrophe comes first
 
 Columns = Mapping[str, tuple[str, ...]]  # each field's accepted names; the first field is required
 
@@ -75,7 +76,8 @@ def delimited_rows(text: str, columns: Columns) -> Iterator[Row]:
             if any(cell.strip() for cell in cells[named:]):
                 raise OrthonegError(f"{place} has more cells than the header; put text with {separator!r} in quotes")
             if any(cell.strip() for cell in cells) and cells != names:
-                yield Row(place, {field: cells[i].strip() if i < len(cells) else "" for field, i in fields.items()})
+                texts = [re.sub(f"^'(?={FORMULA})", "", cell).strip() for cell in cells]
+                yield Row(place, {field: texts[i] if i < len(texts) else "" for field, i in fields.items()})
     except csv.Error as error:
         raise OrthonegError(f"line {start + 1 + reader.line_num} has a stray or unclosed quote ({error})") from error
 
