@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from types import SimpleNamespace
@@ -23,6 +24,7 @@ torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):
+    gc.freeze()  # or each release of a model walks the million objects that other tests have imported
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
 
