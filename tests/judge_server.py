@@ -46,5 +46,7 @@ def serving(reply):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}/v1", seen=seen)
-        server.shutdown()
+        try:
+            yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}/v1", seen=seen)
+        finally:
+            server.shutdown()
