@@ -61,7 +61,7 @@ class Folder:
         try:
             stored = json.loads(file.read_bytes())
             if (version := stored.pop("format")) != FORMAT:
-                raise ValueError(f"it has format {version}, and this orthoneg reads format {FORMAT}. Upgrade orthoneg.")
+                raise ValueError(f"it has format {version!r}, and this orthoneg reads {FORMAT}. Upgrade orthoneg.")
             kinds = {"scenarios": Scenario, "methods": Entry, "judges": JudgeSpec}
             stored["verifier"] = stored.get("verifier") and JudgeSpec(**stored["verifier"])
             return Plan(**stored | {key: [kind(**one) for one in stored[key]] for key, kind in kinds.items()})

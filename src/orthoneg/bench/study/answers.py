@@ -39,7 +39,7 @@ def read_submission(folder: Folder, path: Path) -> Submission:
     try:
         given = json.loads(read_text(path))
         if given["format"] != FORMAT:
-            raise OrthonegError(f"it has format {given['format']}, and this orthoneg reads format {FORMAT}")
+            raise OrthonegError(f"it has format {given['format']!r}, and this orthoneg reads format {FORMAT}")
         key_file = folder.path / "study" / "keys" / f"{given['survey']}.json"
         if not re.fullmatch(r"[0-9a-f]{12}", given["survey"]) or not key_file.is_file():
             raise OrthonegError("it answers a survey that was not made from this run")
