@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import diffusers
 import numpy as np
 import torch
+import transformers
 from PIL import Image
 
 from .. import __version__
@@ -97,9 +96,8 @@ def guidance(model: Model, requests: Sequence[Request], method: Method | None) -
     return suppress(model.pipe, [dict(row.concepts) or row.negative for row in requests], method=method, **options)
 
 
-@cache
 def versions() -> dict[str, str]:
-    return {"orthoneg": __version__} | {name: version(name) for name in ("torch", "diffusers", "transformers")}
+    return {"orthoneg": __version__} | {lib.__name__: str(lib.__version__) for lib in (torch, diffusers, transformers)}
 
 
 def draw_batch(
