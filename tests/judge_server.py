@@ -2,10 +2,11 @@
 
 import json
 import math
-import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
+
+from loopback import listening
 
 
 def completion(text, top=None):
@@ -44,9 +45,5 @@ def serving(reply):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}/v1", seen=seen)
-        finally:
-            server.shutdown()
+    with listening(Handler) as address:
+        yield SimpleNamespace(url=f"{address}/v1", seen=seen)
