@@ -16,7 +16,7 @@ import orthoneg
 from orthoneg.demo import art, world
 from orthoneg.demo.reader import read
 from orthoneg.generate.pictures import enlarged
-from orthoneg.generate.presets import DEMO_FOLDER, PRESETS
+from orthoneg.loading.presets import DEMO_FOLDER, PRESETS
 
 
 @pytest.fixture(scope="module")

@@ -18,12 +18,12 @@ from saved import pixels, settings
 from tiny import FAMILIES, PICTURE, VARIANTS
 
 import orthoneg
-from orthoneg.generate import placement
-from orthoneg.generate.loading import resolve
-from orthoneg.generate.options import LoadOptions
-from orthoneg.generate.presets import PRESETS
-from orthoneg.generate.sources import find_source
 from orthoneg.hosts.diffusers.families import family_named
+from orthoneg.loading import placement
+from orthoneg.loading.options import LoadOptions
+from orthoneg.loading.pipelines import resolve
+from orthoneg.loading.presets import PRESETS
+from orthoneg.loading.sources import find_source
 
 flux = FAMILIES["flux-dev"]
 DRAW = ("generate", "A bathroom", "-n", "bathtub", "--seed", 0, "--size", "32x32", "--steps", 2)

@@ -14,7 +14,18 @@ from saved import settings
 import orthoneg
 
 ROOT = Path(__file__).parents[1]
-LAYERS = {"cli": 0, "ui": 0, "bench": 1, "generate": 2, "demo": 2, "judge": 2, "hosts": 3, "guidance": 4, "errors": 5}
+LAYERS = {
+    "cli": 0,
+    "ui": 0,
+    "bench": 1,
+    "generate": 2,
+    "demo": 2,
+    "judge": 2,
+    "loading": 2,
+    "hosts": 3,
+    "guidance": 4,
+    "errors": 5,
+}
 
 
 def imports(file):

@@ -16,9 +16,9 @@ from saved import pixels, settings
 
 from orthoneg.demo.reader import read
 from orthoneg.generate import rendering
-from orthoneg.generate.loading import open_model, resolve
-from orthoneg.generate.options import LoadOptions
 from orthoneg.generate.request import Request
+from orthoneg.loading.options import LoadOptions
+from orthoneg.loading.pipelines import open_model, resolve
 from orthoneg.ui.studio import Cancelled, Studio, request_from
 
 expect.set_options(timeout=60_000)

@@ -13,9 +13,9 @@ from saved import panels, pixels, settings
 import orthoneg
 from orthoneg.demo.reader import read
 from orthoneg.demo.world import SCENARIOS
-from orthoneg.generate import placement
 from orthoneg.generate.verifying import SEED_STRIDE, Verifier
 from orthoneg.judge.base import Judge, Unanswered
+from orthoneg.loading import placement
 
 BATHROOM = ("generate", "A bathroom", "-m", "demo", "--seed", 1)
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from .errors import OrthonegError, TruncationWarning
 
 if TYPE_CHECKING:
-    from .generate.loading import load
     from .generate.verifying import verify
     from .guidance.methods import NAG, NASA, VSF, Method, Orthogonal
     from .hosts.diffusers import Embeddings, encode, suppress
     from .hosts.diffusers.heatmap import Heatmap
+    from .loading.pipelines import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,7 +38,7 @@ _HOMES = {
     "Embeddings": ".hosts.diffusers",
     **dict.fromkeys(["Method", "NAG", "NASA", "Orthogonal", "VSF"], ".guidance.methods"),
     "encode": ".hosts.diffusers",
-    "load": ".generate.loading",
+    "load": ".loading.pipelines",
     "suppress": ".hosts.diffusers",
     "verify": ".generate.verifying",
     "Heatmap": ".hosts.diffusers.heatmap",

@@ -10,9 +10,9 @@ from typing import Any
 from ..errors import OrthonegError
 from ..generate.editors import INSTRUCTIONS, Editor
 from ..generate.methods import CFG, attention_method, settled_strength
-from ..generate.presets import Preset
 from ..generate.request import MAX_STRENGTH
 from ..guidance.methods.ablations import PARTS
+from ..loading.presets import Preset
 
 BASELINES = ("none", "negation", "cfg", "nasa", "nag", "vsf", "orthogonal")
 SWEPT = (0.5, 1, 2, 3, 4)

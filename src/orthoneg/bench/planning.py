@@ -9,13 +9,13 @@ from typing import Any
 
 from ..errors import OrthonegError
 from ..generate.editors import Editor, known_editors
-from ..generate.loading import device_and_dtype, resolve
-from ..generate.options import LoadOptions, Lora
-from ..generate.presets import Preset
 from ..generate.request import Request
-from ..generate.sources import Source
 from ..judge import DEFAULT, JudgeSpec
 from ..judge.base import TEMPLATES
+from ..loading.options import LoadOptions, Lora
+from ..loading.pipelines import device_and_dtype, resolve
+from ..loading.presets import Preset
+from ..loading.sources import Source
 from .entries import Entry, parse_entries
 from .folder import Folder, Plan, judge_folder
 from .scenarios import Scenario, load_scenarios

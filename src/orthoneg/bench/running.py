@@ -7,7 +7,7 @@ from dataclasses import replace
 from filelock import FileLock, Timeout
 
 from ..errors import OrthonegError
-from ..generate.placement import release_memory
+from ..loading.placement import release_memory
 from .folder import Folder
 from .planning import Wishes, plan_run, with_judge
 from .report import Summary, write_report

@@ -18,7 +18,6 @@ from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 from tqdm import tqdm
 
 from ..generate.drawing import arguments, with_defaults
-from ..generate.loading import Model
 from ..generate.request import Request
 from ..guidance.methods import Orthogonal
 from ..guidance.settings import Settings
@@ -31,6 +30,7 @@ from ..hosts.diffusers.run import Run
 from ..hosts.diffusers.setups import is_compiled
 from ..hosts.diffusers.two_branch import two_branch_forward
 from ..hosts.patching import by_name, parameter_names, shadowed
+from ..loading.pipelines import Model
 
 Step = Callable[[], Any]
 WINDOW = {"start_step": 1, "end_step": 2}  # of a schedule of three steps

@@ -14,15 +14,15 @@ from ..errors import OrthonegError, first_line
 from ..generate.drawing import Drawn, draw_batch
 from ..generate.editors import Edit, instruction
 from ..generate.jobs import Verification
-from ..generate.loading import open_model
-from ..generate.options import LoadOptions
 from ..generate.pictures import as_png, enlarged, read_settings
-from ..generate.placement import release_memory
 from ..generate.rendering import render
 from ..generate.request import Request
 from ..generate.running import open_verifier
-from ..generate.sources import Source
 from ..judge.base import METRICS, TEMPLATES, Judge, Unanswered, question_for
+from ..loading.options import LoadOptions
+from ..loading.pipelines import open_model
+from ..loading.placement import release_memory
+from ..loading.sources import Source
 from .entries import Entry
 from .folder import Folder, Item, Plan
 from .workers import Worker

@@ -56,8 +56,8 @@ def build(out: Path, force: bool, count: int | None, budget: int | None, propose
     from ..bench.folder import Folder
     from ..bench.planning import check_scenarios, default_judge, model_settings
     from ..bench.running import holding
-    from ..generate.loading import resolve
     from ..generate.request import Request
+    from ..loading.pipelines import resolve
 
     source, loading = resolve(given.pop("model"), loading)
     base = Request("", **given).for_preset(source.preset)

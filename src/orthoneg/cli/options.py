@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import click
 
 from ..errors import OrthonegError
-from ..generate.options import DTYPES, OFFLOADS, QUANTIZATIONS, LoadOptions, Lora
-from ..generate.presets import DEFAULT, PRESETS
 from ..generate.request import DENOISE, LEAST_SCORE, MAX_SEED, MAX_STEPS, MAX_STRENGTH, SIDES, TRIES
+from ..loading.options import DTYPES, OFFLOADS, QUANTIZATIONS, LoadOptions, Lora
+from ..loading.presets import DEFAULT, PRESETS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import OrthonegError
-from ..generate.options import LoadOptions
 from ..generate.request import Request
+from ..loading.options import LoadOptions
 from .options import loading_options, size_option, take_load_options
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool,
 def real_model(name: str | None, loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
     from ..bench.speed import first_call
     from ..generate.drawing import with_defaults
-    from ..generate.loading import open_model, resolve
+    from ..loading.pipelines import open_model, resolve
 
     request = Request("A bathroom", (given["negative"] or "").strip() or "bathtub", size=given["size"])
     source, loading = resolve(name, loading)
@@ -77,8 +77,8 @@ def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, An
     import torch
 
     from ..bench import shapes
-    from ..generate.placement import choose_device, choose_dtype
     from ..hosts.diffusers.compiling import compile_blocks
+    from ..loading.placement import choose_device, choose_dtype
 
     name, (width, height) = given["family"] or "flux", given["size"] or (1024, 1024)
     shape, words = shapes.SHAPES[name], given["negative_tokens"] or 3

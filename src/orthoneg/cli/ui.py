@@ -26,8 +26,8 @@ def ui(model: str | None, port: int, **given: Any) -> None:
     with TemporaryDirectory(prefix="orthoneg-") as folder:
         # Gradio serves its cache, which by default it shares with every other Gradio program.
         os.environ.update(GRADIO_TEMP_DIR=str(Path(folder, "cache")), GRADIO_ANALYTICS_ENABLED="False")
-        from ..generate.loading import open_model, resolve
         from ..generate.running import open_verifier
+        from ..loading.pipelines import open_model, resolve
         from ..ui.page import launch
         from ..ui.studio import Studio
 

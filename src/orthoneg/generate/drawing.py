@@ -17,10 +17,10 @@ from ..errors import OrthonegError
 from ..guidance.methods import Method
 from ..guidance.settings import Settings
 from ..hosts.diffusers import suppress
-from .loading import Model
+from ..loading.pipelines import Model
+from ..loading.presets import Preset
 from .methods import attention_method, settled_strength, text_arguments
 from .pictures import fitted
-from .presets import Preset
 from .request import Request
 
 

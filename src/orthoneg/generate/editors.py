@@ -13,9 +13,9 @@ from typing import NamedTuple
 from PIL import Image
 
 from ..errors import OrthonegError
-from .options import LoadOptions
+from ..loading.options import LoadOptions
+from ..loading.presets import APACHE, PRESETS, QWEN_CFG, Preset
 from .pictures import read_image
-from .presets import APACHE, PRESETS, QWEN_CFG, Preset
 
 # The paper's Table 4.
 INSTRUCTIONS = (
@@ -61,10 +61,10 @@ class Editor:
         return self.run_command(edits) if self.command else self.run_model(edits, options)
 
     def run_model(self, edits: Sequence[Edit], options: LoadOptions) -> Iterator[Edited]:
-        from .loading import open_model
+        from ..loading.pipelines import open_model
+        from ..loading.sources import Source
         from .rendering import render
         from .request import Request
-        from .sources import Source
 
         preset = MODELS[self.name]
         own = LoadOptions(options.device, options.dtype, options.offload, options.quantize, img2img=True)

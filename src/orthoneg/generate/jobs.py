@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ..errors import OrthonegError
 from ..judge import JudgeSpec
+from ..loading.options import LoadOptions
+from ..loading.presets import Preset
 from .editors import Editor
 from .files import check_writable
-from .options import LoadOptions
-from .presets import Preset
 from .request import LEAST_SCORE, TRIES, Request
 
 

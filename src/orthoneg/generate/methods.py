@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import OrthonegError, first_line
 from ..guidance.methods import METHODS, NAG, Method
-from .presets import Preset
+from ..loading.presets import Preset
 
 # For each pipeline that takes a negative prompt: its argument for the scale s, and what to add to s for that.
 CFG = {

@@ -9,11 +9,11 @@ from PIL import Image
 
 from ..errors import OrthonegError
 from ..hosts.diffusers.heatmap import Heatmap, overlay
+from ..loading.pipelines import Model
+from ..loading.presets import Preset
 from .drawing import Drawn, draw_batch, settled
-from .loading import Model
 from .methods import attention_method
 from .pictures import enlarged, strip
-from .presets import Preset
 from .request import Request
 from .verifying import Strengths, Verifier, check_verifiable
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ..demo.world import check_words
 from ..errors import OrthonegError
-from .presets import Preset
+from ..loading.presets import Preset
 
 MAX_SEED = 2**63 - 1
 MAX_STEPS = 500

@@ -6,13 +6,13 @@ from dataclasses import replace
 from PIL import Image
 
 from ..judge import DEFAULT, JudgeSpec
+from ..loading.options import LoadOptions
+from ..loading.pipelines import Model, open_model, resolve
+from ..loading.placement import release_memory
+from ..loading.presets import Preset
 from .drawing import settled
 from .editors import Editor, edit_one, instruction
 from .jobs import Job, Order, Verification, check_jobs
-from .loading import Model, open_model, resolve
-from .options import LoadOptions
-from .placement import release_memory
-from .presets import Preset
 from .rendering import Rendered, check_extras, compared, render, sweep
 from .verifying import Verifier
 

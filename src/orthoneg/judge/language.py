@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import torch
 
-from ..generate.placement import choose_device, choose_dtype
-from ..generate.weights import reading
+from ..loading.placement import choose_device, choose_dtype
+from ..loading.weights import reading
 from . import JudgeSpec
 
 Writer = Callable[[str, int, int | None], str]  # a request, the most tokens, and a seed to sample from or None

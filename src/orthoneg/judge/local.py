@@ -11,8 +11,8 @@ from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from ..generate.placement import choose_device, choose_dtype, free_memory, release_memory
-from ..generate.weights import reading
+from ..loading.placement import choose_device, choose_dtype, free_memory, release_memory
+from ..loading.weights import reading
 from . import DEFAULT
 from .base import FREE_TOKENS, Answer, Judge, Question, from_tokens
 

@@ -11,15 +11,15 @@ from PIL import Image
 from tqdm import tqdm
 
 from ...generate.drawing import draw_batch
-from ...generate.loading import open_model
-from ...generate.options import LoadOptions
 from ...generate.pictures import as_png, enlarged, read_image
-from ...generate.placement import release_memory
 from ...generate.request import Request
-from ...generate.sources import Source
 from ...judge import JudgeSpec
 from ...judge.base import name_objects, question_for, score
 from ...judge.language import open_writer
+from ...loading.options import LoadOptions
+from ...loading.pipelines import open_model
+from ...loading.placement import release_memory
+from ...loading.sources import Source
 from ..folder import Folder
 
 SEEDS = (0, 1, 2, 3)

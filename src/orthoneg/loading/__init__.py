@@ -1,0 +1,1 @@
+"""Finds a model, reads its weights and places them on a device."""
