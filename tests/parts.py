@@ -8,44 +8,46 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 WORDS = "a A bathroom bathtub mirror beach umbrella trees sky red blue , with and blurry low quality extra fingers"
+MARKERS = ["<|image_pad|>", "<|video_pad|>", "<|vision_start|>", "<|vision_end|>", "[IMG]", "[IMG_BREAK]", "[IMG_END]"]
+VOCABULARY = {word: i for i, word in enumerate(["<pad>", "</s>", "<s>", "<unk>", *WORDS.split(), *MARKERS])}
 WIDTH = 16  # of every text encoder
+PIXELS = {"shortest_edge": 32**2, "longest_edge": 128**2}  # the least and the most in a picture that Qwen reads
 
+CONTENT = (
+    "{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
+    "{{ part.text if part.type == 'text' else '<|vision_start|><|image_pad|><|vision_end|>' }}{% endfor %}{% endif %}"
+)
 CHAT = (
-    "{% for m in messages %}{{ m.role }} "
-    "{{ m.content if m.content is string else m.content[0].text }} end {% endfor %}"
+    "{% for m in messages %}{{ m.role }} " + CONTENT + " end {% endfor %}"
     "{% if add_generation_prompt %}assistant{% endif %}"
 )
 
 
-class TextProcessor(PreTrainedTokenizerFast):
-    """Stands in for the Qwen3-VL and Pixtral processors, which cannot be built without torchvision."""
-
-    @property
-    def tokenizer(self):
-        return self
-
-    def apply_chat_template(self, conversation, tokenize=False, **options):
-        batch = conversation if isinstance(conversation[0], list) or not tokenize else [conversation]
-        return super().apply_chat_template(batch, tokenize=tokenize, **options)
-
-
-class EditProcessor(TextProcessor):
-    """Likewise for Qwen-Image-Edit. The text encoder gets no pixels; the transformer still does."""
-
-    def __call__(self, text, images, **options):
-        return transformers.BatchFeature(
-            {**super().__call__(text, **options), "pixel_values": None, "image_grid_thw": None}
-        )
-
-
-def tokenizer(template="$A", kind=PreTrainedTokenizerFast, **options):
-    vocabulary = {word: index for index, word in enumerate(["<pad>", "</s>", "<s>", "<unk>", *WORDS.split()])}
-    vocabulary["<|image_pad|>"] = len(vocabulary)
-    core = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
-    core.add_special_tokens(["<|image_pad|>"])
+def tokenizer(template="$A", **options):
+    core = Tokenizer(models.WordLevel(VOCABULARY, unk_token="<unk>"))
+    core.add_special_tokens(MARKERS)
     core.pre_tokenizer = pre_tokenizers.Whitespace()
     core.post_processor = processors.TemplateProcessing(single=template, special_tokens=[("</s>", 1), ("<s>", 2)])
-    return kind(tokenizer_object=core, pad_token="<pad>", unk_token="<unk>", chat_template=CHAT, **options)
+    special = {"pad_token": "<pad>", "unk_token": "<unk>"}
+    return PreTrainedTokenizerFast(tokenizer_object=core, **special, chat_template=CHAT, **options)
+
+
+# The three processors need torchvision.
+
+
+def qwen2_vl_processor(words):
+    pictures = transformers.Qwen2VLImageProcessor(size=PIXELS)
+    return transformers.Qwen2VLProcessor(pictures, words, transformers.Qwen2VLVideoProcessor(), words.chat_template)
+
+
+def qwen3_vl_processor(words):
+    pictures = transformers.Qwen2VLImageProcessor(size=PIXELS, patch_size=16)
+    return transformers.Qwen3VLProcessor(pictures, words, transformers.Qwen3VLVideoProcessor(), words.chat_template)
+
+
+def pixtral_processor(words):
+    pictures = transformers.PixtralImageProcessor(patch_size=14)
+    return transformers.PixtralProcessor(pictures, words, 14, spatial_merge_size=2, chat_template=words.chat_template)
 
 
 def clip_tokenizer():
@@ -77,17 +79,40 @@ def t5():
     return transformers.T5EncoderModel(config)
 
 
-def language_model(depth=2):
-    config = layers() | {"num_hidden_layers": depth}
-    return transformers.Qwen3Model(transformers.Qwen3Config(**config, num_key_value_heads=2, head_dim=8))
+def decoder(depth):
+    ids = {"bos_token_id": 2, "eos_token_id": 1}
+    return layers() | ids | {"num_hidden_layers": depth, "num_key_value_heads": 2, "head_dim": 8}
 
 
-def vision_language_model(depth=2):
+def language_model(depth=2, kind=transformers.Qwen3Model):
+    return kind(transformers.Qwen3Config(**decoder(depth)))
+
+
+def qwen_vl(kind, depth, words, **vision):
+    """`words` is the tokenizer that it reads, if not the tiny one."""
+    vocabulary = VOCABULARY if words is None else words.get_vocab()
+    names = ("image", "video", "vision_start", "vision_end")
+    ids = {f"{name}_token_id": vocabulary[marker] for name, marker in zip(names, MARKERS, strict=False)}
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
-    text = layers() | {"num_key_value_heads": 2, "head_dim": 8, "rope_parameters": rope, "num_hidden_layers": depth}
-    vision = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "out_hidden_size": WIDTH}
-    config = transformers.Qwen3VLConfig(text_config=text, vision_config=vision | {"deepstack_visual_indexes": []})
-    return transformers.Qwen3VLForConditionalGeneration(config)
+    text = decoder(depth) | {"rope_parameters": rope} | ({} if words is None else {"vocab_size": len(words)})
+    vision |= {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "out_hidden_size": WIDTH}
+    return kind(kind.config_class(text_config=text, vision_config=vision | {"initializer_range": 0.3}, **ids))
+
+
+def qwen25_vl(words=None):
+    return qwen_vl(transformers.Qwen2_5_VLForConditionalGeneration, 2, words, fullatt_block_indexes=[0])
+
+
+def vision_language_model(depth=2, words=None):
+    return qwen_vl(transformers.Qwen3VLForConditionalGeneration, depth, words, deepstack_visual_indexes=[0])
+
+
+def mistral3(depth):
+    text = transformers.MistralConfig(**decoder(depth))
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    vision = transformers.PixtralVisionConfig(**sizes, image_size=56, patch_size=14)
+    config = transformers.Mistral3Config(text_config=text, vision_config=vision, image_token_index=VOCABULARY["[IMG]"])
+    return transformers.Mistral3ForConditionalGeneration(config)
 
 
 def vae(kind=diffusers.AutoencoderKL, halvings=1, **options):

@@ -91,6 +91,8 @@ def offload(pipe, mode, device):
 @pytest.mark.parametrize("mode", ["model", "sequential", "block_level", "leaf_level"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_offloading_on_a_second_call_too(name, mode, device):
+    if (name, device) == ("qwen-image-2.1", "cuda"):
+        pytest.importorskip("torchvision")  # scripts/check_gpu.sh installs nothing
     tiny = FAMILIES[name]
     pipe, right = tiny.build(), expected(tiny, tiny.build().to(device))
     offload(pipe, mode, device)

@@ -66,9 +66,9 @@ def chroma():
     }
 
 
-def with_language_model(transformer, vae, **overrides):
-    encoder = {"text_encoder": parts.language_model(), "tokenizer": parts.tokenizer()}
-    return {"transformer": transformer, "vae": vae} | encoder | overrides
+def with_language_model(transformer, vae, text_encoder, **overrides):
+    components = {"transformer": transformer, "vae": vae, "text_encoder": text_encoder}
+    return components | {"tokenizer": parts.tokenizer()} | overrides
 
 
 def flux2(dev=False):
@@ -76,18 +76,18 @@ def flux2(dev=False):
     return with_language_model(
         d.Flux2Transformer2DModel(**config, guidance_embeds=dev),
         parts.vae(d.AutoencoderKLFlux2),
-        text_encoder=parts.language_model(depth=30 if dev else 27),  # the pipelines read fixed layers
-        **{"tokenizer": parts.tokenizer(kind=parts.TextProcessor)} if dev else {},
+        parts.mistral3(30) if dev else parts.language_model(27, transformers.Qwen3ForCausalLM),  # fixed layers are read
+        **{"tokenizer": parts.pixtral_processor(parts.tokenizer(padding_side="left"))} if dev else {},
     )
 
 
 def qwen():
-    return with_language_model(d.QwenImageTransformer2DModel(**QWEN), parts.qwen_vae())
+    return with_language_model(d.QwenImageTransformer2DModel(**QWEN), parts.qwen_vae(), parts.qwen25_vl())
 
 
 def z_image():
     transformer = d.ZImageTransformer2DModel(**Z, in_channels=4, n_layers=2, cap_feat_dim=WIDTH, axes_dims=[4, 6, 6])
-    return with_language_model(transformer, parts.vae())
+    return with_language_model(transformer, parts.vae(), parts.language_model())
 
 
 def z_controlnet():
@@ -100,8 +100,8 @@ def krea2():
     text |= {"text_num_attention_heads": 2, "text_num_key_value_heads": 1}
     sizes = {"in_channels": 16, "num_layers": 2, "num_key_value_heads": 1, "intermediate_size": 32}
     transformer = d.Krea2Transformer2DModel(**HEADS, **text, **sizes, axes_dims_rope=(4, 6, 6))
-    encoder = {"text_encoder": parts.vision_language_model().model, "text_encoder_select_layers": (1, 2)}
-    return with_language_model(transformer, parts.qwen_vae(), **encoder)
+    encoder = parts.vision_language_model().model
+    return with_language_model(transformer, parts.qwen_vae(), encoder, text_encoder_select_layers=(1, 2))
 
 
 def qwen21():
@@ -110,7 +110,7 @@ def qwen21():
         "transformer": d.QwenImage21Transformer2DModel(**HEADS, **sizes, axes_dims_rope=(4, 6, 6)),
         "vae": parts.qwen_vae(d.AutoencoderKLQwenImage21, halvings=4, decoder_base_dim=4),
         "text_encoder": parts.vision_language_model(),
-        "processor": parts.tokenizer(kind=parts.TextProcessor),
+        "processor": parts.qwen3_vl_processor(parts.tokenizer()),
     }
 
 
@@ -120,7 +120,7 @@ def flux3(flow_map=False):
         "transformer": d.Flux3Transformer2DModel(**config | {"joint_attention_dim": 2 * WIDTH}, flow_map=flow_map),
         "vae": parts.vae(d.AutoencoderKLFlux2),
         "text_encoder": parts.vision_language_model(),
-        "tokenizer": parts.tokenizer(kind=parts.TextProcessor),
+        "tokenizer": parts.qwen3_vl_processor(parts.tokenizer()),
     }
 
 
@@ -245,7 +245,7 @@ VARIANTS = [
 
 
 def qwen_edit():
-    return qwen() | {"processor": parts.tokenizer(kind=parts.EditProcessor), "vae": parts.qwen_vae(halvings=3)}
+    return qwen() | {"processor": parts.qwen2_vl_processor(parts.tokenizer()), "vae": parts.qwen_vae(halvings=3)}
 
 
 KONTEXT_AND_QWEN_EDIT = {
