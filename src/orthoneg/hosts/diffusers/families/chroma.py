@@ -7,7 +7,8 @@ import torch
 from ....guidance.texts import Text
 from ...patching import Inputs
 from ..embeddings import Embeddings
-from ..family import Call, Family, Prepared, padded_like_prompt, report_truncation
+from ..family import Call, Family, Prepared, padded_like_prompt
+from .truncation import report_truncation, token_count
 
 
 class Chroma(Family):
@@ -20,7 +21,7 @@ class Chroma(Family):
 
     def encode(self, text: str, options: Inputs) -> Embeddings:
         tokens, _, mask, *_ = self.pipe.encode_prompt(prompt=text, do_classifier_free_guidance=False, **options)
-        report_truncation(text, len(self.pipe.tokenizer(text).input_ids), tokens.shape[1])
+        report_truncation(text, token_count(self.pipe, self.pipe.tokenizer, text), tokens.shape[1])
         return Embeddings(tokens, mask=mask.bool())
 
     def prepare(self, call: Call, negative: Embeddings, exact: bool) -> Prepared:

@@ -4,8 +4,9 @@ from torch import nn
 
 from ...patching import Inputs
 from ..embeddings import Embeddings
-from ..family import Call, padded_like_prompt, report_truncation, token_mask
+from ..family import Call, padded_like_prompt, token_mask
 from .pooled import PooledFamily
+from .truncation import report_truncation, token_count
 
 
 class Flux1(PooledFamily):
@@ -34,7 +35,7 @@ class Flux1(PooledFamily):
     def encode(self, text: str, options: Inputs) -> Embeddings:
         tokens, pooled, _ = self.pipe.encode_prompt(prompt=text, prompt_2=None, **options)
         mask = token_mask(self.pipe, self.pipe.tokenizer_2, [text], tokens.shape[1])
-        report_truncation(text, int(mask.sum()), tokens.shape[1])
+        report_truncation(text, token_count(self.pipe, self.pipe.tokenizer_2, text), tokens.shape[1])
         return Embeddings(tokens, pooled, mask)
 
     def as_prompt(self, inputs: Inputs, negative: Embeddings) -> Inputs:

@@ -4,7 +4,8 @@ import torch
 
 from ...patching import Inputs
 from ..embeddings import Embeddings
-from ..family import Call, Family, padded_like_prompt, report_truncation
+from ..family import Call, Family, padded_like_prompt
+from .truncation import report_truncation
 
 
 class Flux2(Family):
@@ -17,7 +18,8 @@ class Flux2(Family):
     def encode(self, text: str, options: Inputs) -> Embeddings:
         tokens, _ = self.pipe.encode_prompt(prompt=text, **options)
         system = getattr(self.pipe, "system_message", None)  # dev has one; klein has none
-        turns = [("system", system), ("user", text)] if system else [("user", text)]
+        # Dev's pipeline drops the mark for a picture, which its processor would refuse.
+        turns = [("system", system), ("user", text.replace("[IMG]", ""))] if system else [("user", text)]
         messages = [{"role": role, "content": [{"type": "text", "text": x}] if system else x} for role, x in turns]
         extra = {} if system else {"add_generation_prompt": True, "enable_thinking": False}
         ids = self.pipe.tokenizer.apply_chat_template([messages], tokenize=True, return_dict=True, **extra)

@@ -8,7 +8,8 @@ from torch import Tensor
 from ....errors import OrthonegError
 from ...patching import Inputs
 from ..embeddings import Embeddings
-from ..family import Call, Family, report_truncation
+from ..family import Call, Family
+from .truncation import report_truncation, token_count
 
 
 class Flux3(Family):
@@ -33,7 +34,7 @@ class Flux3(Family):
         options = {"device": self.pipe._execution_device, "pad_multiple": step.pad_multiple} | options
         tokens = getattr(step, method)(self.pipe.text_encoder, self.pipe.tokenizer, prompt=text, **options)
         turn = self.pipe.tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)
-        report_truncation(text, len(self.pipe.tokenizer.tokenizer(turn).input_ids) - 1, tokens.shape[1])
+        report_truncation(text, token_count(self.pipe, self.pipe.tokenizer.tokenizer, turn), tokens.shape[1])
         return Embeddings(tokens)
 
     def guided_rows(self, call: Call) -> list[bool]:

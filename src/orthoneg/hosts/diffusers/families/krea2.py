@@ -4,7 +4,8 @@ import torch
 
 from ...patching import Inputs
 from ..embeddings import Embeddings
-from ..family import Call, Family, Prepared, report_truncation
+from ..family import Call, Family, Prepared
+from .truncation import report_truncation, token_count
 
 
 class Krea2(Family):
@@ -13,8 +14,11 @@ class Krea2(Family):
     blocks = ("transformer_blocks",)
 
     def encode(self, text: str, options: Inputs) -> Embeddings:
-        tokens, mask = self.pipe.encode_prompt(prompt=text, **options)
-        report_truncation(text, int(mask.sum()), tokens.shape[1])
+        pipe = self.pipe
+        tokens, mask = pipe.encode_prompt(prompt=text, **options)
+        turn = pipe.prompt_template_encode_prefix + text + pipe.prompt_template_encode_suffix
+        needed = token_count(pipe, pipe.tokenizer, turn) - pipe.prompt_template_encode_start_idx
+        report_truncation(text, needed, tokens.shape[1])
         return Embeddings(tokens, mask=mask)
 
     def guided_rows(self, call: Call) -> list[bool]:

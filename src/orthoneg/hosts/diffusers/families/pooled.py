@@ -31,7 +31,7 @@ class PooledFamily(Family):
         padded = self.encode(text, options)
         assert padded.mask is not None
         length = int(padded.mask[0, -options["max_sequence_length"] :].sum())
-        with warnings.catch_warnings(action="ignore", category=TruncationWarning):  # it now fills its length
+        with warnings.catch_warnings(action="ignore", category=TruncationWarning):  # once is enough
             return self.encode(text, options | {"max_sequence_length": length}) if length else padded
 
     def prepare(self, call: Call, negative: Embeddings, exact: bool) -> Prepared:

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from ...patching import Inputs
 from ..embeddings import Embeddings
-from ..family import Call, Family, Prepared, report_truncation
+from ..family import Call, Family, Prepared
+from .truncation import report_truncation, token_count
 
 
 class QwenImage(Family):
@@ -19,9 +20,11 @@ class QwenImage(Family):
     blocks = ("transformer_blocks",)
 
     def encode(self, text: str, options: Inputs) -> Embeddings:
-        options = {"max_sequence_length": 512} | options
-        tokens, _ = self.pipe.encode_prompt(prompt=text, **options)
-        report_truncation(text, tokens.shape[1], options["max_sequence_length"])
+        pipe = self.pipe
+        tokens, _ = pipe.encode_prompt(prompt=text, **{"max_sequence_length": 512} | options)
+        turn = pipe.prompt_template_encode.format(text)
+        needed = token_count(pipe, pipe.tokenizer, turn) - pipe.prompt_template_encode_start_idx
+        report_truncation(text, needed, tokens.shape[1])
         return Embeddings(tokens)
 
     def prepare(self, call: Call, negative: Embeddings, exact: bool) -> Prepared:

@@ -10,8 +10,9 @@ from ....guidance.attention import Words
 from ....guidance.texts import Text, select_words
 from ...patching import Inputs
 from ..embeddings import MASKS, Embeddings
-from ..family import Call, padded_like_prompt, report_truncation, token_mask
+from ..family import Call, padded_like_prompt, token_mask
 from .pooled import PooledFamily
+from .truncation import report_truncation, token_count
 
 NO_END = (
     "SD3 is guided up to each text's end token, and bare embeddings do not say where that is. "
@@ -40,8 +41,8 @@ class SD3(PooledFamily):
         )
         mask = self.up_to_ends([text], [text], [text], tokens.shape[1])
         clip, t5 = mask.tensor_split([self.pipe.tokenizer_max_length], 1)
-        longest = t5 if t5.any() else clip
-        report_truncation(text, int(longest.sum()), longest.shape[1])
+        longest, tokenizer = (t5, self.pipe.tokenizer_3) if t5.any() else (clip, self.pipe.tokenizer)
+        report_truncation(text, token_count(self.pipe, tokenizer, text), longest.shape[1])
         return Embeddings(tokens, pooled, mask)
 
     def up_to_ends(self, clip_l: list[str], clip_g: list[str], t5: list[str], length: int) -> Tensor:

@@ -6,7 +6,8 @@ from torch import Tensor
 from ....guidance.texts import Text, stack
 from ...patching import Inputs
 from ..embeddings import Embeddings
-from ..family import Call, Family, Prepared, report_truncation
+from ..family import Call, Family, Prepared
+from .truncation import report_truncation, token_count
 
 MULTIPLE = 32  # the model pads each text to this with learned tokens, which are attended
 
@@ -22,7 +23,10 @@ class ZImage(Family):
 
     def encode(self, text: str, options: Inputs) -> Embeddings:
         (tokens,), _ = self.pipe.encode_prompt(prompt=text, do_classifier_free_guidance=False, **options)
-        report_truncation(text, len(tokens), options.get("max_sequence_length", 512))
+        turn = self.pipe.tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}], tokenize=False, add_generation_prompt=True, enable_thinking=True
+        )
+        report_truncation(text, token_count(self.pipe, self.pipe.tokenizer, turn), len(tokens))
         return Embeddings(tokens[None])
 
     def prompt_embeds(self, inputs: Inputs) -> Tensor:
