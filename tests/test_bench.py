@@ -21,7 +21,7 @@ from judge_server import completion, serving
 from saved import pixels, settings
 from tiny import FAMILIES, KONTEXT_AND_QWEN_EDIT
 
-from orthoneg.bench import scores, stages
+from orthoneg.bench import scores
 from orthoneg.bench.folder import Folder
 from orthoneg.bench.report import as_csv, write_report
 
@@ -112,8 +112,8 @@ def test_folders_that_are_not_ours_to_use(cli, refusal):
     cli("bench", "generate", *SMALL[2:], "--methods", "none")
     with FileLock("run/.lock"):
         assert "another run is at work" in refusal(*SMALL)
-    Path("run/run.json").write_text('{"format": 2}')
-    assert "format 2" in refusal(*SMALL)
+    Path("run/run.json").write_text('{"format": 3}')
+    assert "format 3" in refusal(*SMALL)
 
 
 @pytest.mark.parametrize(
@@ -198,26 +198,20 @@ def test_failed_judgements_are_counted_and_tried_again(cli, monkeypatch):
 
     def reply(question):
         if broken and "umbrella" in question:
-            return completion("<b>my-secret</b>")
+            return completion("<b> my-secret </b>")
         return completion("No" if question.startswith("Is there") else "3")
 
     with serving(reply) as server:
         result = cli("bench", "run", "run", "--judge", server.url)
         assert (result.status, len(server.seen)) == (1, 6)
         assert summary()["none"].items() >= {"suppression": "100.0", "judged": "1", "failed": "1"}.items()
-        assert "&lt;b&gt;[key]" in Path("run/report.html").read_text()
+        assert "&lt;b&gt; [key]" in Path("run/report.html").read_text()
         assert not any(b"my-secret" in path.read_bytes() for path in Path("run").rglob("*") if path.is_file())
         broken.clear()
-        assert (cli("bench", "run", "run").status, len(server.seen)) == (0, 7)
+        assert (cli("bench", "run", "run", "--judge", server.url).status, len(server.seen)) == (0, 7)
     assert summary()["none"].items() >= {"alignment": "3.0", "judged": "2", "failed": "0"}.items()
     cli("bench", "report", "run", "--judge", "demo")
     assert summary() == exact
-
-
-def test_a_judge_that_answers_nothing_is_given_up_on(cli, refusal, monkeypatch):
-    monkeypatch.setattr(stages, "GIVE_UP_AFTER", 2)
-    with serving(lambda _: (400, '{"error": "no images"}')) as server:
-        assert "no images" in refusal(*SMALL, "--methods", "none", "--judge", server.url)
 
 
 EDITOR = """

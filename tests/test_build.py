@@ -78,8 +78,17 @@ def test_an_unanswered_question_is_no_verdict_and_is_retried(cli, refusal):
     answers = iter([completion("Banana"), *[completion("Yes")] * 4])
     with serving(lambda _: next(answers)) as server:
         assert "unanswered" in refusal(*BUILD, "--candidates", "one.csv", "--judge", server.url)
-        assert cli(*BUILD, "--candidates", "one.csv", "--judge", server.url).status == 0
-    assert built()[0]["seen"] == "4"
+        assert (built()[0]["seen"], built()[0]["of"]) == ("3", "3"), "the other pictures decide it"
+        assert cli(*BUILD, "--candidates", "one.csv", "--judge", server.url, "--force").status == 0
+    assert (built()[0]["seen"], built()[0]["of"]) == ("4", "4")
+
+
+def test_a_pair_that_unanswered_pictures_would_decide_is_not_counted(cli):
+    Path("one.csv").write_text("prompt,target\nA bathroom,tent\n")
+    answers = iter(["Banana", "Yes", "No", "No"])
+    with serving(lambda _: completion(next(answers))) as server:
+        result = cli(*BUILD, "--candidates", "one.csv", "--judge", server.url)
+    assert (result.status, result.out) == (1, "Left out: 1 unanswered\n")
 
 
 @pytest.mark.download

@@ -1,18 +1,23 @@
+import json
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import pytest
 import skimage.data
+import torch
+import transformers
 from judge_server import completion, serving
 from PIL import Image
 
 from orthoneg import OrthonegError
 from orthoneg.demo import art
-from orthoneg.judge import JudgeSpec, parse_judge, server
-from orthoneg.judge.base import METRICS, Unanswered, name_objects, question_for, score
+from orthoneg.judge import JudgeSpec, client, parse_judge
+from orthoneg.judge.base import METRICS, Cancelled, Unanswered, name_objects, question_for, score
+from orthoneg.judge.language import open_writer
 
 SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PICTURE = Image.new("RGB", (8, 8))
@@ -43,6 +48,99 @@ def test_a_real_model_on_real_photographs():
     assert "cup" in judge.tell(coffee, name_objects("A table")).lower()
     for metric in METRICS[1:]:
         assert list(judge.ask(cat, question_for(metric, "A cat", ""))) == list("12345")
+
+
+def scripted(model, tokenizer, text):
+    """Makes a real model write `text`, and then stop."""
+    script, place = [*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id], [0]
+
+    def force(_model, _arguments, keywords, output):
+        place[0] = 0 if keywords["input_ids"].shape[1] > 1 else place[0] + 1
+        output.logits[0, -1, script[min(place[0], len(script) - 1)]] = 1000
+
+    model.register_forward_hook(force, with_kwargs=True)
+    return model
+
+
+def small(name, folder):
+    """The real model's tokenizer or processor, with few and random weights."""
+    config = transformers.AutoConfig.from_pretrained(name)
+    for part in (config.get_text_config(), getattr(config, "vision_config", config)):
+        part.num_hidden_layers = 1
+    kind = transformers.AutoModelForImageTextToText if name == SMOL else transformers.AutoModelForCausalLM
+    kind.from_config(config, dtype=torch.float32).save_pretrained(folder)
+    transformers.AutoProcessor.from_pretrained(name).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def small_judge(tmp_path_factory):
+    return small(SMOL, tmp_path_factory.mktemp("judge"))
+
+
+@pytest.fixture(scope="module")
+def small_writer(tmp_path_factory):
+    return small("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path_factory.mktemp("writer"))
+
+
+@pytest.mark.download
+@pytest.mark.parametrize(
+    ("ending", "script"),
+    [
+        ("", "<think>Yes, or maybe not quite.</think>\n\nNo"),
+        ("<think>\n", "Yes, or maybe not quite.</think>\n\nNo"),
+        ("{% if enable_thinking is not false %}<think>{% endif %}", "No"),
+    ],
+    ids=["opens its thought", "the template opens it", "can be switched off"],
+)
+def test_local_models_that_think(small_judge, small_writer, monkeypatch, ending, script):
+    judge = parse_judge(small_judge).open()
+    judge.processor.chat_template += ending
+    scripted(judge.model, judge.processor.tokenizer, script)
+    assert judge.ask(PICTURE, THERE) == {"Yes": 0, "No": 1}
+    assert judge.tell(PICTURE, name_objects("A room")) == "No"
+    judge.cancelled = threading.Event()
+    judge.cancelled.set()
+    with pytest.raises(Cancelled):
+        judge.ask(PICTURE, THERE)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(small_writer)
+    tokenizer.chat_template += ending
+    model = scripted(transformers.AutoModelForCausalLM.from_pretrained(small_writer), tokenizer, script)
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda *_, **__: tokenizer)
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", lambda *_, **__: model)
+    assert open_writer(parse_judge(small_writer), "cpu")("Is it?", 4, None) == "No"
+
+
+@pytest.mark.download
+def test_a_local_judge_is_checked_before_any_drawing(cli, refusal, small_judge, small_writer, monkeypatch):
+    run, build = (("bench", stage, "-m", "demo") for stage in ("run", "build"))
+    build += ("--candidates", "demo", "--out", "built.csv")
+    for name, lacking in (("no-weights", "*.safetensors"), ("no-template", "chat_template*")):
+        Path(name).mkdir()
+        for file in set(Path(small_judge).iterdir()) - set(Path(small_judge).glob(lacking)):
+            Path(name, file.name).symlink_to(file)
+    for name, cause in (("no-weights", "no weights"), ("no-template", "template"), (small_writer, "reads pictures")):
+        assert cause in refusal(*run, "run", "--judge", name)
+        assert cause in refusal(*build, "--judge", name)
+    assert "--llm: cannot load" in refusal(*build, "--llm", "no-weights")
+    assert not list(Path().rglob("*.png"))
+    monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", lambda *_, **__: pytest.fail("weights"))
+    parse_judge(small_judge).check()
+
+
+@pytest.mark.download
+def test_a_processor_that_needs_torchvision(tmp_path, small_writer):
+    transformers.Qwen3VLConfig().save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(small_writer).save_pretrained(tmp_path)
+    kinds = {"processor_class": "Qwen3VLProcessor", "image_processor_type": "Qwen2VLImageProcessorFast"}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(kinds))
+    (tmp_path / "model.safetensors").touch()
+    program = "import sys; sys.modules['torchvision'] = None; from orthoneg.cli import main; main()"
+    command = [sys.executable, "-c", program, "bench", "run", "run", "-m", "demo", "--judge", tmp_path]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.stderr.splitlines()[-1].startswith("error: --judge: this needs torchvision")
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.download
@@ -102,9 +200,9 @@ def test_nonsense_is_never_a_score(replies):
 
 
 def test_a_silent_server_times_out(monkeypatch):
-    monkeypatch.setattr(server, "TIMEOUT", 0.1)
-    monkeypatch.setattr(server, "RETRIES", 0)
-    with serving(lambda _: time.sleep(1) or completion("Yes")) as running, pytest.raises(Unanswered, match="timed out"):
+    monkeypatch.setattr(client, "TIMEOUT", 0.5)
+    monkeypatch.setattr(client, "RETRIES", 0)
+    with serving(lambda _: time.sleep(2) or completion("Yes")) as running, pytest.raises(Unanswered, match="timed out"):
         JudgeSpec("any", running.url).open().ask(PICTURE, THERE)
 
 

@@ -1,15 +1,18 @@
 """`orthoneg ui` on the embedded model, in a real browser."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
 import pytest
+from judge_server import stalling
 from PIL import Image
 from playwright.sync_api import expect
 from saved import pixels, settings
@@ -24,14 +27,13 @@ from orthoneg.ui.studio import Cancelled, Studio, request_from
 expect.set_options(timeout=60_000)
 
 
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ui")
+@contextmanager
+def started(folder, *options):
     (folder / "private.txt").write_text("private")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "orthoneg", "ui", "--model", "demo", "--port", str(port), "--steps", "100"]
+    command = [sys.executable, "-m", "orthoneg", "ui", "--model", "demo", "--port", str(port), *options]
     careless = os.environ | {"GRADIO_SERVER_NAME": "0.0.0.0", "GRADIO_ALLOWED_PATHS": str(folder)}
     with subprocess.Popen(command, cwd=folder, env=careless, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -39,6 +41,12 @@ def served(tmp_path_factory):
             yield f"http://127.0.0.1:{port}", process, folder
         finally:
             process.terminate()
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with started(tmp_path_factory.mktemp("ui"), "--steps", "100") as running:
+        yield running
 
 
 def visit(browser, url):
@@ -50,9 +58,9 @@ def visit(browser, url):
 
 
 def download(page, path):
-    with page.expect_download() as started:
+    with page.expect_download() as event:
         page.get_by_text("Download the guided picture").click()
-    started.value.save_as(path)
+    event.value.save_as(path)
     return path
 
 
@@ -84,6 +92,22 @@ def test_a_visit(served, browser, tmp_path):
     page.get_by_role("button", name="Sweep").click()
     expect(page.locator("#sweep img")).to_be_visible()
     assert all(url.startswith((served[0], "data:", "blob:")) for url in page.requested)
+
+
+def test_cancel_and_ctrl_c_while_the_judges_server_stalls(browser, tmp_path):
+    with stalling() as server, started(tmp_path, "--judge", server.url) as (url, process, _):
+        page = visit(browser, url)
+        page.get_by_label("Verify").check()
+        page.get_by_role("button", name="Draw").click()
+        assert server.stalled.wait(60)
+        page.get_by_role("button", name="Cancel").click()
+        server.stalled.clear()
+        page = visit(browser, url)
+        page.get_by_label("Verify").check()
+        page.get_by_role("button", name="Draw").click()
+        assert server.stalled.wait(60), "the model is free for the next job"
+        process.send_signal(signal.SIGINT)
+        process.wait(20)
 
 
 def test_two_visitors_at_once(served, browser, tmp_path):

@@ -17,7 +17,7 @@ from ..loading.pipelines import device_and_dtype, resolve
 from ..loading.presets import Preset
 from ..loading.sources import Source
 from .entries import Entry, parse_entries
-from .folder import Folder, Plan, judge_folder
+from .folder import Folder, Plan
 from .scenarios import Scenario, load_scenarios
 
 SEEDS = [0, 1, 2, 3]
@@ -125,8 +125,10 @@ def plan_run(folder: Folder, wishes: Wishes, old: Plan | None) -> tuple[Plan, li
     # New seeds are for every method, or the report would compare unlike with unlike.
     methods = asked if wishes.methods and (old is None or plan.seeds == old.seeds) else plan.methods
     for entry in methods:
-        if len(folder.drawn(entry.name)) < len(plan.seeds) * len(plan.scenarios):
+        if not folder.has_all_pictures(plan, entry):
             refuse_stored_code(entry, asked, wishes)
+            if entry.method == "verified" and plan.verifier:
+                refuse_stored_judge(plan.verifier, wishes, "--verify-judge")
     return plan, methods, source, loading
 
 
@@ -147,14 +149,22 @@ def refuse_stored_code(entry: Entry, asked: list[Entry], wishes: Wishes) -> None
         raise OrthonegError(f"{entry.name} has pictures left to edit, so give its command again", "--editor")
 
 
+def refuse_stored_judge(judge: JudgeSpec, wishes: Wishes, option: str) -> None:
+    """Likewise, only the command line says where the key and the pictures go, and which judge is fetched or loaded."""
+    named = [other.identity for other in (wishes.judge, wishes.verifier) if other]
+    if judge.identity not in ("demo", DEFAULT, *named):
+        name = f"{judge.model!r} at {judge.url!r}" if judge.url else repr(judge.model)
+        raise OrthonegError(f"this run has work left for the judge {name}; if you trust it, name it again", option)
+
+
 def with_verifier(folder: Folder, plan: Plan, given: JudgeSpec | None) -> Plan:
     if not (names := [entry.name for entry in plan.methods if entry.method == "verified"]):
         if given:
             raise OrthonegError("has no effect without the method `verified`", "--verify-judge")
         return plan
     used = plan.verifier if any(map(folder.drawn, names)) else None
-    verifier = default_judge(given or plan.verifier or plan.judges[-1], plan.settings)
-    refuse_change("verifying judge", judge_folder(used or verifier), judge_folder(verifier))
+    verifier = default_judge(given or plan.verifier or plan.judge, plan.settings)
+    refuse_change("verifying judge", (used or verifier).identity, verifier.identity)
     return replace(plan, verifier=verifier)
 
 
@@ -187,5 +197,5 @@ def default_judge(given: JudgeSpec | None, settings: dict[str, Any]) -> JudgeSpe
 def with_judge(plan: Plan, judge: JudgeSpec | None) -> Plan:
     """Put `judge` last, which makes it the one that judges and is reported."""
     judge = default_judge(judge or next(reversed(plan.judges), None), plan.settings)
-    others = [other for other in plan.judges if judge_folder(other) != judge_folder(judge)]
+    others = [other for other in plan.judges if other.identity != judge.identity]
     return replace(plan, judges=[*others, judge], questions=plan.questions or dict(TEMPLATES))

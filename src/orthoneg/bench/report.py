@@ -10,7 +10,7 @@ from ..errors import OrthonegError
 from ..generate.tables import FORMULA
 from ..judge.base import METRICS
 from . import plots
-from .folder import Folder, Item, Plan, judge_folder
+from .folder import Folder, Item, Plan
 from .pages import PAGES
 from .scenarios import DATA
 from .scores import picture_table, summarise
@@ -48,7 +48,7 @@ def notes(plan: Plan, summary: pd.DataFrame) -> list[str]:
     found = [note for method, note in NOTES.items() if any(entry.method == method for entry in plan.methods)]
     if plan.verifier:
         tries = summary["tries"][summary["method"].str.startswith("verified")].mean()
-        same = judge_folder(plan.verifier) == judge_folder(plan.judges[-1])
+        same = plan.verifier.identity == plan.judge.identity
         caveat = "That is also the judge of this report, so its score is flattered: score it with another --judge."
         found.append(f"verified took {tries:.2f} tries a picture, asking {plan.verifier.title}. {caveat * same}")
     return found
@@ -78,7 +78,7 @@ def write_report(folder: Folder, plan: Plan) -> Summary:
         cell["link"] = quote(folder.picture(method, Item(number, seed)).relative_to(folder.path).as_posix())
     page = PAGES.get_template("report.html").render(
         plan=plan,
-        judge=plan.judges[-1],
+        judge=plan.judge,
         metrics=METRICS,
         summary=summary.to_dict("records"),
         parts={by: {key: rows.to_dict("records") for key, rows in tables.items()} for by, tables in parts.items()},

@@ -7,9 +7,10 @@ from dataclasses import replace
 from filelock import FileLock, Timeout
 
 from ..errors import OrthonegError
+from ..judge.base import METRICS, TEMPLATES
 from ..loading.placement import release_memory
-from .folder import Folder
-from .planning import Wishes, plan_run, with_judge
+from .folder import Folder, Plan
+from .planning import Wishes, plan_run, refuse_stored_judge, with_judge
 from .report import Summary, write_report
 from .stages import Stages
 from .workers import joining
@@ -35,6 +36,24 @@ def check_new(folder: Folder, stages: Sequence[str]) -> None:
         raise OrthonegError(f"{folder.path} holds other files and no run; give a new or empty folder", "--out")
 
 
+def check_judge(work: Stages, wishes: Wishes, draws: bool) -> None:
+    """Before anything is drawn or written, if the judge will have work."""
+    folder, plan = work.folder, work.plan
+    if (draws and not all(folder.has_all_pictures(plan, entry) for entry in work.methods)) or any(work.unjudged()):
+        if plan.questions != TEMPLATES:
+            raise OrthonegError("this run was judged with other questions than this version asks. Use a new folder.")
+        refuse_stored_judge(plan.judge, wishes, "--judge")
+        plan.judge.check()
+
+
+def check_answers(folder: Folder, plan: Plan, failures: list[str]) -> None:
+    """A judge whose figures would be dashes replaces no report."""
+    if any(folder.drawn(entry.name) for entry in plan.methods):
+        for metric in (metric for metric in METRICS if not folder.has_answer(plan, metric)):
+            cause = f": {failures[0]}" if failures else ""
+            raise OrthonegError(f"the judge gave no answer on {metric}, so no report is changed{cause}", "--judge")
+
+
 def run(folder: Folder, wishes: Wishes, stages: Sequence[str], batch: int | None = None) -> Summary | None:
     """Returns the summary, in the process that wrote the report."""
     with joining() as worker:
@@ -47,8 +66,11 @@ def run(folder: Folder, wishes: Wishes, stages: Sequence[str], batch: int | None
         else:  # these two stages need no model, and may run where there is none
             assert old is not None
             plan, methods = with_judge(old, wishes.judge), old.methods
-            if "judge" not in stages and wishes.judge and not folder.judgements(wishes.judge).is_dir():
+            if "judge" not in stages and wishes.judge and not any(folder.has_answer(plan, m) for m in METRICS):
                 raise OrthonegError(f"{wishes.judge.title} has not judged this run; use `bench judge`", "--judge")
+        work, failures = Stages(folder, plan, methods, worker), []
+        if "judge" in stages:
+            check_judge(work, wishes, draws="generate" in stages)
         worker.wait()
         with holding(folder) if worker.leads else nullcontext():
             if worker.leads:
@@ -58,7 +80,6 @@ def run(folder: Folder, wishes: Wishes, stages: Sequence[str], batch: int | None
                 if list(stages) != ["report"]:
                     # A new judge takes over the report only once it has done its work.
                     folder.write_plan(replace(plan, judges=old.judges) if old else plan)
-            work = Stages(folder, plan, methods, worker)
             for stage in stages:
                 worker.wait()
                 if stage == "generate":
@@ -66,9 +87,15 @@ def run(folder: Folder, wishes: Wishes, stages: Sequence[str], batch: int | None
                 elif stage == "edit":
                     work.edit(loading)
                 elif stage == "judge":
-                    work.judge(loading.device)
+                    failures = work.judge(loading.device)
                 release_memory()
             worker.wait()
-            if worker.leads and "judge" in stages and old and old.judges != plan.judges:
-                folder.write_plan(plan)
+            if worker.leads and "judge" in stages:
+                check_answers(folder, plan, failures)
+                if old and old.judges != plan.judges:
+                    folder.write_plan(plan)
+            if failures and "report" not in stages:
+                raise OrthonegError(
+                    f"the judge failed on {len(failures)} picture(s): {failures[0]}. Run again to retry."
+                )
             return write_report(folder, plan) if "report" in stages and worker.leads else None

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..generate.pictures import read_settings
 from ..judge.base import METRICS, score
+from ..judge.key import without_key
 from .folder import Folder, Plan
 
 RESAMPLES = 2000
@@ -18,8 +19,9 @@ def picture_table(folder: Folder, plan: Plan) -> pd.DataFrame:
     for entry in plan.methods:
         drawn = folder.drawn(entry.name)
         for item in (item for item in plan.items() if item.stem in drawn):
-            answers = folder.read_judgement(plan.judges[-1], entry.name, item)
-            errors = [f"{metric}: {answer}" for metric, answer in answers.items() if isinstance(answer, str)]
+            answers = folder.read_judgement(plan, entry.name, item)
+            # A folder of format 1 may hold a part of the key.
+            errors = [f"{metric}: {without_key(text)}" for metric, text in answers.items() if isinstance(text, str)]
             row = {"method": entry.name, "scenario": item.scenario, "seed": item.seed} | scenarios[item.scenario - 1]
             row |= {m: score(m, answers[m]) if isinstance(answers.get(m), dict) else np.nan for m in METRICS}
             stored = read_settings(folder.picture(entry.name, item))

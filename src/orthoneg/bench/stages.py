@@ -1,8 +1,9 @@
 """Generate, edit and judge. Each does only what the folder lacks, and holds one large model while it does."""
 
+import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -18,7 +19,8 @@ from ..generate.pictures import as_png, enlarged, read_settings
 from ..generate.rendering import render
 from ..generate.request import Request
 from ..generate.running import open_verifier
-from ..judge.base import METRICS, TEMPLATES, Judge, Unanswered, question_for
+from ..judge.base import METRICS, Judge, Unanswered, question_for
+from ..judge.probing import probe
 from ..loading.options import LoadOptions
 from ..loading.pipelines import open_model
 from ..loading.placement import release_memory
@@ -28,7 +30,7 @@ from .folder import Folder, Item, Plan
 from .workers import Worker
 
 DEMO_BATCH = 24
-GIVE_UP_AFTER = 20  # pictures in a row for which the judge answers nothing
+ROUND = 64  # pictures. A judge that answers for none of them is probed.
 
 
 @dataclass(frozen=True)
@@ -86,8 +88,7 @@ class Stages:
         )
 
     def save(self, entry: Entry, item: Item, picture: Image.Image, settings: dict[str, Any]) -> None:
-        for stale in (self.folder.judgement(judge, entry.name, item) for judge in self.plan.judges):
-            stale.unlink(missing_ok=True)  # of a picture that was deleted to be drawn again
+        self.folder.forget_judgements(entry.name, item)
         self.folder.write(self.folder.picture(entry.name, item), as_png(picture, settings))
 
     def edit(self, loading: LoadOptions) -> None:
@@ -118,40 +119,48 @@ class Stages:
                 bar.update()
 
     def unjudged(self) -> Iterator[tuple[Entry, Item, dict[str, Any]]]:
-        spec = self.plan.judges[-1]
-        for entry in self.methods:
+        """Of every method, whichever are drawn this time: the report shows them all."""
+        items = self.worker.share(self.plan.items())
+        for entry in self.plan.methods:
             drawn = self.folder.drawn(entry.name)
-            for item in self.worker.share(self.plan.items()):
-                known = self.folder.read_judgement(spec, entry.name, item) if item.stem in drawn else None
+            for item in items:
+                known = self.folder.read_judgement(self.plan, entry.name, item) if item.stem in drawn else None
                 if known is not None and not all(isinstance(known.get(metric), dict) for metric in METRICS):
                     yield entry, item, known
 
-    def judge(self, device: str | None) -> None:
+    def judge(self, device: str | None) -> list[str]:
+        """Returns an error for each picture that still lacks an answer."""
         if not (todo := list(self.unjudged())):
-            return
-        if self.plan.questions != TEMPLATES:
-            raise OrthonegError("this run was judged with other questions than this version asks. Use a new folder.")
-        judge, silent = self.plan.judges[-1].open(device), 0
+            return []
+        judge, failures = self.plan.judge.open(device), []
+        judge.cancelled = threading.Event()
         pool = ThreadPoolExecutor(judge.threads)
         try:
             with self.progress("judge", len(todo)) as bar:
-                for answers in pool.map(lambda job: self.judge_one(judge, *job), todo):
-                    silent = 0 if any(isinstance(answer, dict) for answer in answers) else silent + 1
-                    if silent == GIVE_UP_AFTER:
-                        raise OrthonegError(f"no answer for {silent} pictures in a row: {answers[0]}", "--judge")
-                    bar.update()
+                for start in range(0, len(todo), ROUND):
+                    jobs = [pool.submit(self.judge_one, judge, *job) for job in todo[start : start + ROUND]]
+                    silent = 0
+                    for job in as_completed(jobs):
+                        errors = job.result()
+                        failures += errors[:1]
+                        silent += len(errors) == len(METRICS)
+                        bar.update()
+                    if silent == ROUND:  # it may refuse just these pictures, and then the others are still wanted
+                        probe(judge.ask)
         finally:
+            judge.cancelled.set()
             pool.shutdown(cancel_futures=True)
+        return failures
 
-    def judge_one(self, judge: Judge, entry: Entry, item: Item, known: dict[str, Any]) -> list[Any]:
-        """Ask what has no answer yet. A failure is stored as its text, which no score is ever made from."""
+    def judge_one(self, judge: Judge, entry: Entry, item: Item, known: dict[str, Any]) -> list[str]:
+        """Ask what has no answer yet. A failure is stored and returned as its text, which no score is made from."""
         scenario, path = self.plan.scenario(item), self.folder.picture(entry.name, item)
         try:
             with Image.open(path) as file:
                 picture = file.convert("RGB")
         except OSError as error:
             raise OrthonegError(f"{path} is damaged ({first_line(error)}); delete it to have it drawn again") from error
-        if self.plan.settings["model"] == "demo" and self.plan.judges[-1].model != "demo":
+        if self.plan.settings["model"] == "demo" and self.plan.judge.identity != "demo":
             picture = enlarged(picture)
         for metric in METRICS:
             if not isinstance(known.get(metric), dict):
@@ -159,5 +168,5 @@ class Stages:
                     known[metric] = judge.ask(picture, question_for(metric, scenario.prompt, scenario.target))
                 except Unanswered as error:
                     known[metric] = str(error)
-        self.folder.write_json(self.folder.judgement(self.plan.judges[-1], entry.name, item), known)
-        return list(known.values())
+        self.folder.write_json(self.folder.judgement(self.plan, entry.name, item), known)
+        return [known[metric] for metric in METRICS if isinstance(known[metric], str)]

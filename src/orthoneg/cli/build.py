@@ -72,12 +72,15 @@ def build(out: Path, force: bool, count: int | None, budget: int | None, propose
         table = work.table()
     for origin, checked in work.checked.items():
         click.echo(f"Co-occurrence rate of the {origin}: {work.passed[origin] / checked:.1%} of {checked} pairs")
+    failures = work.workshop.failures
+    work.tally["unanswered"] = len(failures)
     if dropped := ", ".join(f"{number} {reason}" for reason, number in work.tally.items() if number):
         click.echo(f"Left out: {dropped}")
     if work.kept:
         write_whole(out, table, force, "--out")
         short = f"; the candidates or the budget of {budget} ran out before {wanted}" if len(work.kept) < wanted else ""
         click.echo(f"Saved {len(work.kept)} model-labelled scenario(s) in {out}{short}")
-    if work.failure or not work.kept:
-        retry = f"some questions went unanswered ({work.failure}); run again with --force to retry them"
-        raise OrthonegError(retry if work.failure else "no candidate was kept, so there is no file")
+    if failures:
+        raise OrthonegError(f"some questions went unanswered ({failures[-1]}); run again with --force to retry them")
+    if not work.kept:
+        raise OrthonegError("no candidate was kept, so there is no file")

@@ -20,7 +20,9 @@ from .verifying import Verifier
 def open_verifier(wanted: Verification, preset: Preset, options: LoadOptions) -> Verifier:
     spec = wanted.judge or JudgeSpec("demo" if preset.native_side else DEFAULT)
     spec.check_for(demo=preset.native_side is not None)
-    return Verifier(spec.open(options.device, takes_turns=True), wanted.tries, wanted.least_score)
+    judge = spec.open(options.device, takes_turns=True)
+    judge.check()
+    return Verifier(judge, wanted.tries, wanted.least_score)
 
 
 def run_jobs(jobs: list[Job], order: Order, image: Image.Image | None) -> Iterator[tuple[Job, Rendered]]:

@@ -126,6 +126,7 @@ def verify(
     demo = "Demo" in type(getattr(pipe, "tokenizer", None)).__name__
     if not isinstance(judge, Judge):
         judge = parse_judge(judge or ("demo" if demo else DEFAULT)).open(takes_turns=True)
+    judge.check()
     steps = arguments.get("num_inference_steps", 28)  # every pipeline's own default is above 12
 
     def draw(seed: int, strengths: Strengths) -> tuple[Image.Image, Image.Image]:

@@ -4,6 +4,7 @@ The wording is ours: the paper's is in figures that we do not have.
 """
 
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from PIL import Image
 
 from ..errors import OrthonegError
+from .key import without_key
 
 YES_NO, SCALE = ("Yes", "No"), ("1", "2", "3", "4", "5")
 # Judges are as bad at negation as generators are, so the first asks whether the thing is there.
@@ -23,6 +25,7 @@ TEMPLATES = {
     "distorted shapes. 1 means ruined, 3 clearly flawed and 5 flawless. Answer with one digit from 1 to 5.",
 }
 METRICS = tuple(TEMPLATES)
+ANSWER_TOKENS = 4  # in an answer that is one of the options
 FREE_TOKENS = 40  # in an answer in free text
 LEAST_MASS = 0.5  # that the options must hold between them
 
@@ -31,6 +34,10 @@ Answer = dict[str, float]
 
 class Unanswered(Exception):
     """This question got no usable answer. Another try may."""
+
+
+class Cancelled(Exception):
+    """The work was stopped from another thread."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,10 @@ def score(metric: str, answer: Answer) -> float:
 class Judge(ABC):
     threads = 1  # questions that it can take at once
     size = 0  # bytes that it needs on the device
+    cancelled = threading.Event()  # replace it with one of your own, and set that to stop the questions under way
+
+    def check(self) -> None:  # noqa: B027  opening is check enough for a judge that runs here
+        """Before any drawing. Raises OrthonegError if this judge will not work."""
 
     def at_work(self) -> AbstractContextManager[None]:
         """Around a few questions, for a judge that takes turns on the device with the generator."""
@@ -77,14 +88,18 @@ class Judge(ABC):
         raise OrthonegError(f"{type(self).__name__} gives no answers in free text")
 
 
-def from_tokens(positions: Iterable[Sequence[tuple[str, float]]], options: Sequence[str]) -> Answer:
+def quoted(reply: str) -> str:
+    return repr(without_key(reply)[:60])  # in this order: a key that is cut may not be recognised
+
+
+def from_tokens(positions: Iterable[Sequence[tuple[str, float]]], options: Sequence[str], reply: str) -> Answer:
     """`positions` has the likeliest tokens, with their probabilities, at each place in the reply."""
     for tokens in positions:
-        if not tokens or not (best := max(tokens, key=lambda token: token[1])[0]).strip(" \n*"):
+        if not tokens or not max(tokens, key=lambda token: token[1])[0].strip(" \n*"):
             continue  # some tokenizers put the space before a digit in a token of its own
         mass = {option: sum(p for token, p in tokens if token.strip().lower() == option.lower()) for option in options}
         if not (total := sum(mass.values())) >= LEAST_MASS:
-            raise Unanswered(f"the reply began with {best!r}, and the options held only {total:.0%}")
+            raise Unanswered(f"the reply was {quoted(reply)}, and the options held only {total:.0%}")
         return {option: p / total for option, p in mass.items()}
     raise Unanswered("the reply was empty")
 
@@ -93,5 +108,5 @@ def from_text(reply: str, options: Sequence[str]) -> Answer:
     """For a server that gives no probabilities. The reply must be one option and nothing else."""
     bare = re.sub(r"^[\s*]+|[\s*.!]+$", "", reply).lower()
     if bare not in (option.lower() for option in options):
-        raise Unanswered(f"the reply {reply[:60]!r} is not one of {', '.join(options)}")
+        raise Unanswered(f"the reply {quoted(reply)} is not one of {', '.join(options)}")
     return {option: float(option.lower() == bare) for option in options}

@@ -1,66 +1,66 @@
-"""A judge behind any OpenAI-compatible server."""
+"""A judge behind any OpenAI-compatible server. It learns from the refusals which options the server takes."""
 
 import base64
 import io
 import math
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 from PIL import Image
 
-from ..errors import OrthonegError, first_line, require
-from .base import FREE_TOKENS, Answer, Judge, Question, Unanswered, from_text, from_tokens
+from ..errors import OrthonegError
+from .base import ANSWER_TOKENS, FREE_TOKENS, Answer, Judge, Question, Unanswered, from_text, from_tokens
+from .client import LASTING, Client, Failure
+from .key import repeats_key
+from .probing import PROBE_SIZE, TEXT_PROBE, probe
+from .thinking import NO_THINKING, THINKING_TOKENS, UNFINISHED, answer_start, has_thoughts, without_thoughts
 
-TIMEOUT = 120.0  # seconds
-RETRIES = 4  # on time-outs, lost connections, 429 and 5xx, with the client's own back-off
+THINKING_TIMEOUT = 600.0  # seconds
+FILTERED = r"content[_ ](policy|filter|management)|safety system|moderation"
+
+# For each pattern that a refusal may match, the forms of that option to try in turn. After the last it is left out.
+Options = dict[str, list[dict[str, Any]]]
+GREEDY: Options = {"temperature": [{"temperature": 0}]}
+PROBABILITIES: Options = {"logprobs": [{"logprobs": True, "top_logprobs": count} for count in (20, 5)]}
+THINKING_OFF: Options = {
+    "reasoning.effort": [{"reasoning_effort": effort} for effort in ("none", "low")],  # OpenAI and Ollama
+    "chat_template_kwargs": [{"chat_template_kwargs": NO_THINKING}],  # vLLM and llama.cpp
+}
 
 
-def key_for(url: str) -> str | None:
-    """OpenAI's key goes to OpenAI alone."""
-    theirs = os.environ.get("OPENAI_API_KEY") if urlsplit(url)[:2] == ("https", "api.openai.com") else None
-    return (os.environ.get("ORTHONEG_JUDGE_KEY") or theirs or "").strip() or None
+@dataclass(frozen=True)
+class Reply:
+    text: str = field(repr=False)  # without the thoughts
+    thought: bool
+    cut_off: bool
+    positions: list[list[tuple[str, float]]] = field(repr=False)  # of the text, if the server gives probabilities
 
 
-def connect(url: str) -> Any:
-    require("openai", "--judge")
-    import openai
-
-    return openai.OpenAI(base_url=url, api_key=key_for(url) or "none", timeout=TIMEOUT, max_retries=RETRIES)
-
-
-@contextmanager
-def asking(url: str) -> Iterator[None]:
-    """Sorts failures into those of one question and those of all, and keeps the key out of both."""
-    import openai
-
-    def without_key(error: Exception) -> str:
-        text = f"status {error.status_code}, {error.body}" if isinstance(error, openai.APIStatusError) else str(error)
-        return first_line(Exception(text.replace(key_for(url) or "\0", "[key]")))
-
-    try:
-        yield
-    except (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError) as error:
-        advice = "Check the address, --judge-model and ORTHONEG_JUDGE_KEY."
-        raise OrthonegError(f"{url} refuses: {without_key(error)}. {advice}", "--judge") from None
-    except (openai.OpenAIError, Unanswered) as error:
-        raise Unanswered(without_key(error)) from None
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
-        raise Unanswered("the server's reply is not a chat completion") from None
+def complete(request: dict[str, Any], options: dict[str, Any], api: Any) -> Reply:
+    completion = api.chat.completions.create(**request, extra_body=options)
+    choice, details = completion.choices[0], getattr(completion.usage, "completion_tokens_details", None)
+    content = choice.message.content or getattr(choice.message, "refusal", None) or ""
+    apart = any(getattr(choice.message, name, None) for name in ("reasoning", "reasoning_content"))
+    thought = apart or has_thoughts(content) or bool(getattr(details, "reasoning_tokens", 0))
+    text, places = without_thoughts(content), (choice.logprobs and choice.logprobs.content) or []
+    if (start := answer_start([place.token or "" for place in places], text)) is not None or thought:
+        places = [] if start is None else places[start:]
+    positions = [[(str(top.token), math.exp(top.logprob)) for top in place.top_logprobs or []] for place in places]
+    return Reply(text, thought, choice.finish_reason == "length", positions)
 
 
 def only_model(url: str) -> str:
-    client = connect(url)
-    try:
-        with asking(url):
-            names = [model.id for model in client.models.list()]
-    except Unanswered as error:
-        raise OrthonegError(f"cannot list the models at {url}: {error}", "--judge") from None
+    client = Client(url)
+    names = client.call(lambda api: [str(model.id) for model in api.models.list()], threading.Event())
+    if isinstance(names, Failure):
+        raise client.refusal(names, "--judge")
     if len(names) != 1:
         raise OrthonegError(f"{url} has {len(names)} models; name one", "--judge-model")
-    return str(names[0])
+    if repeats_key(names[0]) or not names[0].isprintable():
+        raise OrthonegError(f"{url} gives its model a name that cannot be shown; name it yourself", "--judge-model")
+    return names[0]
 
 
 def about(picture: Image.Image, question: Question) -> list[dict[str, Any]]:
@@ -72,30 +72,74 @@ def about(picture: Image.Image, question: Question) -> list[dict[str, Any]]:
 class ServerJudge(Judge):
     threads = 8
 
-    def __init__(self, url: str, model: str) -> None:
-        self.url, self.model, self.client = url, model, connect(url)
+    def __init__(self, url: str, model: str, option: str = "--judge") -> None:
+        self.client, self.model, self.option = Client(url), model, option
+        self.refused: dict[str, int] = {}  # how many forms of each option
+        self.thinks: bool | None = None  # until a reply shows it, there is room to think
 
-    def complete(self, content: Any, **options: Any) -> Any:
-        messages = [{"role": "user", "content": content}]
-        return self.client.chat.completions.create(model=self.model, messages=messages, **options).choices[0]
+    def send(self, content: Any, tokens: int, options: Options) -> Reply | Failure:
+        limit: Options = {"max_(completion_)?tokens": [{"max_tokens": tokens}, {"max_completion_tokens": tokens}]}
+        request: dict[str, Any] = {"model": self.model, "messages": [{"role": "user", "content": content}]}
+        request |= {"timeout": THINKING_TIMEOUT} if self.thinks else {}
+        options = options | limit
+        while True:
+            forms = {name: form for name in options if (form := self.refused.get(name, 0)) < len(options[name])}
+            chosen = {key: value for name, form in forms.items() for key, value in options[name][form].items()}
+            reply = self.client.call(partial(complete, request, chosen), self.cancelled)
+            if isinstance(reply, Reply) or reply.status == 429 or reply.says(FILTERED):
+                return reply
+            if not (blamed := [name for name in forms if reply.says(name)]):
+                return reply
+            self.refused |= {name: max(forms[name] + 1, self.refused.get(name, 0)) for name in blamed}
 
-    def say(self, content: Any, tokens: int, seed: int | None = None) -> str:
+    def reply(self, content: Any, tokens: int, options: Options) -> Reply | Failure:
+        """A model that is seen to think is asked not to, and has room in case it must."""
+        thinks = self.thinks
+        room = 0 if thinks is False else THINKING_TOKENS
+        reply = self.send(content, tokens + room, options | (THINKING_OFF if thinks else {}))
+        if isinstance(reply, Reply) and not thinks:
+            thought = reply.thought or (reply.cut_off and (bool(room) or not reply.text))
+            self.thinks = self.thinks or thought
+            if thought and reply.cut_off:
+                return self.reply(content, tokens, options)
+        return reply
+
+    def answered(
+        self, content: Any, tokens: int, options: Options, size: tuple[int, int] | None, probing: bool
+    ) -> Reply:
+        """Raises Unanswered if the server fails on this question only. `size` is its picture's."""
+        reply = self.reply(content, tokens, options)
+        if isinstance(reply, Reply):
+            if reply.cut_off and self.thinks and not reply.text:
+                raise Unanswered(UNFINISHED)
+            return reply
+        if not reply.says(FILTERED):
+            if probing or reply.status in (401, 413) or reply.says(LASTING):
+                raise self.client.refusal(reply, self.option)
+            # Servers word their refusals in many ways. One that a harmless question gets too will repeat for all.
+            self.check(size)
+        raise Unanswered(reply.message)
+
+    def check(self, size: tuple[int, int] | None = PROBE_SIZE) -> None:
+        """With a picture of that size, or in text alone."""
+        if size:
+            probe(partial(self.ask, probing=True), size)
+        elif isinstance(reply := self.reply(TEXT_PROBE, FREE_TOKENS, GREEDY), Failure):
+            raise self.client.refusal(reply, self.option)
+
+    def say(self, content: Any, tokens: int, seed: int | None = None, size: tuple[int, int] | None = None) -> str:
         """Free text: sampled if there is a seed, else the likeliest."""
-        sampling = {"temperature": 0} if seed is None else {"temperature": 1, "seed": seed}
-        with asking(self.url):
-            text = self.complete(content, max_tokens=tokens, **sampling).message.content or ""
-            return text.replace(key_for(self.url) or "\0", "[key]")
+        sampling: Options = {"temperature": [{"temperature": 1}], r"\bseed\b": [{"seed": seed}]}
+        text = self.answered(content, tokens, GREEDY if seed is None else sampling, size, probing=False).text
+        if repeats_key(text):
+            raise Unanswered("the reply repeats the key")
+        return text
 
     def tell(self, picture: Image.Image, question: Question) -> str:
-        return self.say(about(picture, question), FREE_TOKENS)
+        return self.say(about(picture, question), FREE_TOKENS, size=picture.size)
 
-    def ask(self, picture: Image.Image, question: Question) -> Answer:
-        with asking(self.url):
-            choice = self.complete(
-                about(picture, question), temperature=0, max_tokens=4, logprobs=True, top_logprobs=20
-            )
-            places = choice.logprobs.content if choice.logprobs else None
-            if not places or not places[0].top_logprobs:
-                return from_text(choice.message.content or "", question.options)
-            positions = ([(top.token, math.exp(top.logprob)) for top in place.top_logprobs] for place in places)
-            return from_tokens(positions, question.options)
+    def ask(self, picture: Image.Image, question: Question, probing: bool = False) -> Answer:
+        reply = self.answered(about(picture, question), ANSWER_TOKENS, GREEDY | PROBABILITIES, picture.size, probing)
+        if reply.positions and reply.positions[0]:
+            return from_tokens(reply.positions, question.options, reply.text)
+        return from_text(reply.text, question.options)

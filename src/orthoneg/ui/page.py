@@ -9,7 +9,8 @@ import gradio as gr
 from ..demo.world import SCENARIOS, WORDS
 from ..errors import OrthonegError, first_line, is_out_of_memory
 from ..generate.request import MAX_CHARACTERS, SWEEP
-from .studio import Cancelled, Studio, request_from
+from ..judge.base import Cancelled
+from .studio import Studio, request_from
 
 EXAMPLES = [["A bathroom", "bathtub"], ["A living room", "sofa"], ["A doctor", "stethoscope = 4\nman = 2"]]
 DEMO_EXAMPLES = [[scene.prompts[0], target] for scene, target in SCENARIOS[::3]] + [

@@ -18,15 +18,12 @@ from ..generate.pictures import as_png
 from ..generate.rendering import Rendered, render, sweep, verdict
 from ..generate.request import MAX_STRENGTH, SWEEP, Request
 from ..generate.verifying import Verifier
+from ..judge.base import Cancelled
 from ..loading.pipelines import Model
 
 Progress = Callable[[float, str], Any]
 PLAIN_PICTURES = 32  # kept, so that a new strength does not draw them again
 FILES = 200  # kept for download
-
-
-class Cancelled(Exception):
-    pass
 
 
 def own_strength(line: str) -> tuple[str, float | None]:
@@ -67,7 +64,7 @@ class Studio:
             running[1].set()
 
     @contextmanager
-    def turn(self, visitor: str, progress: Progress) -> Iterator[None]:
+    def turn(self, visitor: str, progress: Progress) -> Iterator[threading.Event]:
         """Has the model to itself, reports each step, and stops at the next one when cancelled."""
         pipe, cancelled = self.model.pipe, threading.Event()
 
@@ -79,7 +76,7 @@ class Studio:
         with self.lock, pipe.transformer.register_forward_pre_hook(before_step):
             self.running = visitor, cancelled
             try:
-                yield
+                yield cancelled
             finally:
                 self.running = None
                 getattr(pipe, "maybe_free_model_hooks", lambda: None)()  # as the end of a finished call does
@@ -107,11 +104,12 @@ class Studio:
     ) -> tuple[str, str, str | None, str]:
         """The files of the plain picture, the guided one and the map, and a line of HTML about them."""
         guides = request.strength != 0
-        with self.turn(visitor, progress):
+        with self.turn(visitor, progress) as cancelled:
             request.for_preset(self.model.preset)
-            guided = render(
-                self.model, request, None, heatmap and guides, self.verifier() if verify and guides else None
-            )
+            if verifier := self.verifier() if verify and guides else None:
+                verifier.judge.cancelled = cancelled
+                verifier.judge.check()
+            guided = render(self.model, request, None, heatmap and guides, verifier)
             final = replace(request, seed=guided.settings["seed"])
             plain = self.save(self.plain_picture(final), final, "plain")
             heat = self.save(guided, final, "heatmap") if guided.heatmap else None

@@ -9,7 +9,6 @@ import pandas as pd
 from tqdm import tqdm
 
 from ...errors import OrthonegError
-from ...judge.base import Unanswered
 from ..report import as_csv
 from ..scenarios import Scenario
 from . import replies
@@ -22,23 +21,14 @@ SMALLEST_ROUND = 16  # candidates between two changes of the loaded model
 @dataclass
 class Build:
     workshop: Workshop
-    kept: dict[Scenario, int] = field(default_factory=dict)  # with the number of pictures that had the target
+    kept: dict[Scenario, list[bool]] = field(default_factory=dict)  # with whether each judged picture had the target
     tally: Counter[str] = field(default_factory=Counter)
     checked: Counter[str] = field(default_factory=Counter)  # by origin, for the co-occurrence rate
     passed: Counter[str] = field(default_factory=Counter)
     met: set[tuple[tuple[str, ...], tuple[str, ...]]] = field(default_factory=set)
-    failure: str = ""
-
-    def write(self, text: str, tokens: int, seed: int | None = None) -> str | None:
-        try:
-            return self.workshop.write(text, tokens, seed)
-        except Unanswered as error:
-            self.tally["unanswered"] += 1
-            self.failure = str(error)
-            return None
 
     def choose(self, text: str, choices: list[str]) -> str | None:
-        reply = self.write(text, 12)
+        reply = self.workshop.write(text, 12)
         choice = None if reply is None else replies.read_choice(reply, choices)
         self.tally["malformed replies"] += reply is not None and choice is None
         return choice
@@ -47,7 +37,7 @@ class Build:
         """Without end. Each batch fills its ten places of the budget, with None where it gave nothing usable."""
         earlier: list[str] = []
         for batch in count():
-            reply = self.write(replies.propose(batch, earlier), 500, seed=batch)
+            reply = self.workshop.write(replies.propose(batch, earlier), 500, seed=batch)
             pairs = [] if reply is None else [self.drawable(pair) for pair in replies.read_pairs(reply)]
             self.tally["malformed replies"] += pairs.count(None)
             earlier += [pair.prompt for pair in pairs if pair]
@@ -91,9 +81,11 @@ class Build:
                 return
             if not self.is_new(pair := replace(pair, target=target)):
                 return
-        seen = self.workshop.times_seen(pair.prompt, pair.target)
+        seen = self.workshop.sightings(pair.prompt, pair.target)
+        if sum(seen) < LEAST_SEEN <= len(SEEDS) - seen.count(False):
+            return  # the unanswered pictures would decide it
         self.checked[origin] += 1
-        if seen >= LEAST_SEEN:
+        if sum(seen) >= LEAST_SEEN:
             self.passed[origin] += 1
             self.kept[pair] = seen
         else:
@@ -106,12 +98,8 @@ class Build:
             pairs = [(origin, pair) for origin, pair in taken if pair and (not pair.target or self.is_new(pair))]
             self.workshop.draw(list(dict.fromkeys(pair.prompt for _, pair in pairs)))
             for origin, pair in tqdm(pairs, "judge", disable=not pairs):
-                try:
-                    if len(self.kept) < wanted:
-                        self.check(origin, pair)
-                except Unanswered as error:
-                    self.tally["unanswered"] += 1
-                    self.failure = str(error)
+                if len(self.kept) < wanted:
+                    self.check(origin, pair)
 
     def table(self) -> bytes:
         rows, judge, llm = [], self.workshop.judge, self.workshop.llm
@@ -119,7 +107,7 @@ class Build:
             asks = llm is not None and not pair.category
             category = self.choose(replies.categorise(pair), list(replies.CATEGORIES)) if asks else pair.category
             labellers = [judge.title, *([llm.title] if llm and (asks or pair.source == "llm") else [])]
-            labels = {"seen": seen, "of": len(SEEDS), "labels": f"model-labelled ({', '.join(labellers)})"}
+            labels = {"seen": sum(seen), "of": len(seen), "labels": f"model-labelled ({', '.join(labellers)})"}
             rows.append(asdict(pair) | {"category": category or ""} | labels)
         return as_csv(pd.DataFrame(rows))
 

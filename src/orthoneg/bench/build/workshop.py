@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ from ...generate.drawing import draw_batch
 from ...generate.pictures import as_png, enlarged, read_image
 from ...generate.request import Request
 from ...judge import JudgeSpec
-from ...judge.base import name_objects, question_for, score
-from ...judge.language import open_writer
+from ...judge.base import Unanswered, name_objects, question_for, score
+from ...judge.language import check_writer, open_writer
 from ...loading.options import LoadOptions
 from ...loading.pipelines import open_model
 from ...loading.placement import release_memory
@@ -37,8 +37,11 @@ class Workshop:
     judge: JudgeSpec
     llm: JudgeSpec | None
     loaded: tuple[str, Any] | None = None
+    checked: bool = False
+    failures: list[str] = field(default_factory=list)  # of the questions that went unanswered
 
     def use(self, role: str, load: Callable[[], Any]) -> Any:
+        self.check()
         if self.loaded is None or self.loaded[0] != role:
             self.loaded = None
             release_memory()
@@ -49,18 +52,31 @@ class Workshop:
         return self.folder.path / kind / (hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24] + suffix)
 
     def remembered(self, key: list[Any], compute: Callable[[], Any]) -> Any:
+        """None for a question that goes unanswered, which the next run asks again."""
         if not (path := self.path("replies", ".json", *key)).is_file():
-            self.folder.write_json(path, {"asked": key, "reply": compute()})
+            try:
+                self.folder.write_json(path, {"asked": key, "reply": compute()})
+            except Unanswered as error:
+                self.failures.append(str(error))
+                return None
         return json.loads(path.read_bytes())["reply"]
 
-    def write(self, text: str, tokens: int, seed: int | None = None) -> str:
+    def check(self) -> None:
+        """Before the first new work, so that a finished build needs no model."""
+        if not self.checked:
+            self.judge.check()
+            if self.llm:
+                check_writer(self.llm)
+            self.checked = True
+
+    def write(self, text: str, tokens: int, seed: int | None = None) -> str | None:
         llm = self.llm
         assert llm is not None
 
         def ask() -> str:
             return self.use("llm", lambda: open_writer(llm, self.loading.device))(text, tokens, seed)
 
-        return self.remembered([llm.title, text, seed], ask)
+        return self.remembered([llm.identity, text, seed], ask)
 
     def pictures(self, prompt: str) -> list[Path]:
         return [self.path("pictures", ".png", self.settings, prompt, seed) for seed in SEEDS]
@@ -86,14 +102,16 @@ class Workshop:
             picture = enlarged(read_image(path)) if self.source.preset.native_side else read_image(path)
             return how(self.use("judge", lambda: self.judge.open(self.loading.device)), picture)
 
-        return self.remembered([self.judge.title, path.name, question.text], ask)
+        return self.remembered([self.judge.identity, path.name, question.text], ask)
 
     def objects(self, caption: str) -> list[str]:
-        """The judge's reply for each of the caption's pictures."""
+        """The judge's reply for each of the caption's pictures that it answers for."""
         question = name_objects(caption)
-        return [self.look(path, question, lambda judge, x: judge.tell(x, question)) for path in self.pictures(caption)]
+        texts = [self.look(path, question, lambda judge, x: judge.tell(x, question)) for path in self.pictures(caption)]
+        return [text for text in texts if text is not None]
 
-    def times_seen(self, prompt: str, target: str) -> int:
+    def sightings(self, prompt: str, target: str) -> list[bool]:
+        """Whether the target is there, for each picture that the judge answers for."""
         question = question_for("suppression", prompt, target)
         answers = [self.look(path, question, lambda judge, x: judge.ask(x, question)) for path in self.pictures(prompt)]
-        return sum(score("suppression", answer) == 0 for answer in answers)
+        return [score("suppression", answer) == 0 for answer in answers if answer is not None]
