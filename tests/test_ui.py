@@ -107,7 +107,7 @@ def test_cancel_and_ctrl_c_while_the_judges_server_stalls(browser, tmp_path):
         page.get_by_role("button", name="Draw").click()
         assert server.stalled.wait(60), "the model is free for the next job"
         process.send_signal(signal.SIGINT)
-        process.wait(20)
+        assert process.wait(20) == 0
 
 
 def test_two_visitors_at_once(served, browser, tmp_path):

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,10 +38,14 @@ def ui(model: str | None, port: int, **given: Any) -> None:
         verifier = cache(partial(open_verifier, verification, source.preset, loading))
         opened = open_model(source, loading, reserve=verifier().judge.size if verification.judge else 0)
         opened.quiet = True
+        studio = Studio(opened, base, verifier, Path(folder, "pictures"))
         try:
-            page = launch(Studio(opened, base, verifier, Path(folder, "pictures")), port, prevent_thread_lock=True)
+            launch(studio, port, prevent_thread_lock=True)
         except OSError as error:
             raise OrthonegError(f"cannot listen on port {port}: {first_line(error)[:60]}", "--port") from error
         click.echo(f"Open http://127.0.0.1:{port} in a browser. Ctrl+C stops it.")
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the pictures are removed then too
-        page.block_thread()
+        with suppress(KeyboardInterrupt):  # Gradio's own wait then gives each open tab 5 s to leave
+            while True:
+                time.sleep(3600)
+        studio.close()

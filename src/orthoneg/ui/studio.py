@@ -63,6 +63,12 @@ class Studio:
         if (running := self.running) and running[0] == visitor:
             running[1].set()
 
+    def close(self) -> None:
+        """Cancel the job under way, give it a moment to stop, and start no other."""
+        if running := self.running:
+            running[1].set()
+        self.lock.acquire(timeout=1)
+
     @contextmanager
     def turn(self, visitor: str, progress: Progress) -> Iterator[threading.Event]:
         """Has the model to itself, reports each step, and stops at the next one when cancelled."""
