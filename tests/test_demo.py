@@ -48,7 +48,8 @@ def test_guidance_removes_what_the_prompt_only_implies(pipe):
 def test_it_is_a_small_stock_pipeline_that_needs_no_network(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
     pipe = orthoneg.load("demo")
-    assert type(pipe) is diffusers.FluxPipeline
+    assert type(pipe).__bases__ == (diffusers.FluxPipeline,)
+    assert [name for name, member in vars(type(pipe)).items() if callable(member)] == ["__call__", "__reduce__"]
     assert sum(file.stat().st_size for file in DEMO_FOLDER.rglob("*") if file.is_file()) < 10e6
     with orthoneg.suppress(pipe, "bathtub"):
         picture = pipe("A bathroom", generator=torch.Generator().manual_seed(0)).images[0]

@@ -1,27 +1,30 @@
 """Loading, from tiny checkpoints saved in each format."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import diffusers
 import numpy as np
 import pytest
 import torch
+import transformers
 from hub import serving
-from parts import add_lora, vision_language_model
+from layouts import save_gguf
+from parts import add_lora
 from peft.utils import get_peft_model_state_dict
 from reference import assert_matches, literal
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from saved import pixels, settings
 from tiny import FAMILIES, PICTURE, VARIANTS
 
 import orthoneg
 from orthoneg.hosts.diffusers.families import family_named
-from orthoneg.loading import placement
+from orthoneg.loading import components, pipelines, placement
 from orthoneg.loading.options import LoadOptions
-from orthoneg.loading.pipelines import resolve
 from orthoneg.loading.presets import PRESETS
 from orthoneg.loading.sources import find_source
 
@@ -57,11 +60,8 @@ PRESET_OF = {"flux2-klein": "flux2-klein-base", "flux3": "flux3-base", "flux3-di
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_family_through_the_command(name, drawn, tmp_path):
-    model, pipe, preset = tmp_path / "model", FAMILIES[name].build(), PRESETS[PRESET_OF.get(name, name)]
-    if FAMILIES[name].modular:  # the command leaves the pipeline to read its usual eight layers
-        wider = type(pipe.transformer).from_config(pipe.transformer.config, joint_attention_dim=128)
-        pipe.update_components(text_encoder=vision_language_model(32), transformer=wider)
-    pipe.save_pretrained(str(model))
+    model, preset = tmp_path / "model", PRESETS[PRESET_OF.get(name, name)]
+    FAMILIES[name].save(model)
     assert find_source(str(model)).preset == preset
     plain = drawn("--strength", 0, model=model)
     assert plain.shape == (32, 32, 3)
@@ -89,24 +89,14 @@ def test_lora(drawn, refusal, folder):
     assert abs(whole - half).max() > 5
     assert abs(drawn(*["--lora", "a:b.safetensors:0.5"] * 2) - whole).max() <= 1
 
+    weights = load_file("a:b.safetensors")
+    for stray in ("transformer.transformer_blocks.7.attn.to_q", "text_encoder_3.q"):
+        save_file(weights | {f"{stray}.lora_{x}.weight": torch.ones(2, 2) for x in "AB"}, "more.safetensors")
+        assert f"{stray}.lora_A" in refusal(*DRAW, "--model", folder, "--lora", "more.safetensors")
     save_file({"unet.other.lora_A.weight": torch.ones(2, 2)}, "other.safetensors")
     Path("broken.safetensors").write_text("<html>")
     for name in ("other.safetensors", "broken.safetensors"):
         assert "--lora" in refusal(*DRAW, "--model", folder, "--lora", name)
-
-
-def save_gguf(weights, path):
-    import gguf  # the GPU tests run without it
-
-    writer = gguf.GGUFWriter(path, "flux")
-    for name, weight in weights.items():
-        packs = weight.ndim == 2 and weight.shape[1] % 32 == 0
-        kind = gguf.GGMLQuantizationType.Q8_0 if packs else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(name, gguf.quantize(weight.numpy(), kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 @pytest.mark.parametrize(("name", "save"), [("t.safetensors", save_file), ("t.gguf", save_gguf)])
@@ -128,12 +118,95 @@ def test_a_single_transformer_file(name, save, drawn, refusal, folder, tmp_path)
     assert "cannot tell which model" in refusal(*DRAW, "--model", name)
 
 
-@pytest.mark.parametrize(("extra", "preset"), [([], "flux-schnell"), (["guidance_in.in_layer.bias"], "flux-dev")])
-def test_a_file_alone_implies_its_model(tmp_path, extra, preset):
-    names = ["double_blocks.0.img_attn.norm.key_norm.scale", "img_in.weight", *extra]
-    save_file({name: torch.ones(2, 64) for name in names}, file := tmp_path / "a.safetensors")
-    source, options = resolve(str(file), LoadOptions())
-    assert (source.preset, options.transformer) == (PRESETS[preset], file)
+@pytest.mark.parametrize("name", ["flux-dev", "flux3"])
+@pytest.mark.parametrize("component", ["transformer", "text_encoder", "vae"])
+def test_a_folder_with_weights_missing_or_unused_is_refused(name, component, tmp_path):
+    FAMILIES[name].build().save_pretrained(str(tmp_path))
+    (file,) = (tmp_path / component).glob("*.safetensors")
+    weights = {key: weight.clone() for key, weight in load_file(file).items()}
+    save_file(weights | {"a.scale_weight": torch.ones(())}, file)
+    with pytest.raises(orthoneg.OrthonegError, match=rf"the {component} of .* Not used by the model: a\.scale_weight"):
+        orthoneg.load(tmp_path)
+    lost, _ = weights.popitem()
+    save_file(weights, file)
+    with pytest.raises(orthoneg.OrthonegError, match=f"Missing: .*{lost[-20:]}"):
+        orthoneg.load(tmp_path)
+
+
+def test_a_folder_that_is_quantised_already(folder, tmp_path):
+    pipe = orthoneg.load(folder, quantize="4bit")
+    pipe.transformer = flux.build().transformer  # diffusers reads a quantised one back only on a GPU
+    pipe.save_pretrained(tmp_path)
+    assert torch.equal(flux.draw(orthoneg.load(tmp_path)), flux.draw(pipe))
+
+
+def test_a_turbo_folder_is_told_under_any_name(tmp_path):
+    pipe = FAMILIES["z-image"].build()
+    pipe.scheduler.register_to_config(shift=3.0)
+    pipe.save_pretrained(tmp_path / "mine")
+    assert find_source(str(tmp_path / "mine")).preset == PRESETS["z-image-turbo"]
+    cached = tmp_path / "models--stabilityai--stable-diffusion-3.5-large-turbo" / "snapshots" / "abc"
+    FAMILIES["sd3.5-large"].build().save_pretrained(cached)
+    assert find_source(str(cached)).preset == PRESETS["sd3.5-large-turbo"]
+
+
+@pytest.mark.parametrize("name", [name for name, tiny in FAMILIES.items() if not tiny.modular])
+def test_a_loaded_pipeline_draws_as_the_command_does(name, cli, tmp_path):
+    FAMILIES[name].build().save_pretrained("model")
+    assert cli(*DRAW[:-2], "--model", "model", "-o", "out.png").status == 0
+    pipe = orthoneg.load("model")
+    assert isinstance(pipe, getattr(diffusers, FAMILIES[name].pipeline))
+    with orthoneg.suppress(pipe, "bathtub"):
+        image = pipe(prompt="A bathroom", width=32, height=32, generator=torch.Generator().manual_seed(0)).images[0]
+    assert np.array_equal(image.convert("RGB"), pixels("out.png"))
+
+
+def test_its_defaults_give_way_and_survive_copying():
+    pipe = pickle.loads(pickle.dumps(orthoneg.load("demo")))
+    pipe("A bathroom")
+    assert len(pipe.scheduler.timesteps) == 12
+    pipe(["A bathroom", "A beach"], num_inference_steps=3)
+    assert len(pipe.scheduler.timesteps) == 3
+
+
+@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("capability", [(7, 5), (8, 0)])
+def test_float16_is_only_for_old_cards_and_models_that_survive_it(name, capability, monkeypatch):
+    monkeypatch.setattr(pipelines, "choose_device", lambda *_, **__: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    safe = name.startswith(("flux-", "sd3", "chroma")) and capability < (8, 0)
+    _, dtype = pipelines.device_and_dtype(find_source(name), LoadOptions())
+    assert dtype == (torch.float16 if safe else torch.bfloat16)
+
+
+def test_a_processor_without_torchvision_is_refused_before_any_weights(refusal, monkeypatch):
+    FAMILIES["qwen-image-2.1"].build().save_pretrained("model")
+    monkeypatch.setattr("orthoneg.errors.find_spec", lambda package: None)
+    monkeypatch.delattr(pipelines, "fetch")
+    assert "needs torchvision" in refusal(*DRAW, "--model", "model")
+
+
+@pytest.mark.parametrize(("free", "expected"), [(8e9, "cuda"), (1e9, "cpu")])
+def test_quantised_components_visit_the_gpu_one_at_a_time_and_only_if_they_fit(folder, monkeypatch, free, expected):
+    """The GPU is make-believe: a component that is sent there stays on the CPU, and is noted."""
+    on_gpu, visits = set(), []
+    for kind in (diffusers.FluxTransformer2DModel, transformers.T5EncoderModel):
+
+        def from_pretrained(*arguments, device_map, quantization_config, real=kind.from_pretrained, **options):
+            assert not on_gpu
+            model, found = real(*arguments, **options)
+            visits.append(device_map[""].type)
+            if visits[-1] == "cuda":
+                on_gpu.add(model)
+                model.parameters = lambda: [SimpleNamespace(is_cpu=False)]
+                model.to = lambda device: on_gpu.remove(model) or delattr(model, "parameters")
+            return model, found
+
+        monkeypatch.setattr(kind, "from_pretrained", from_pretrained)
+    monkeypatch.setattr(components, "free_memory", lambda device: free)
+    loader = components.Loader(LoadOptions(quantize="4bit"), torch.device("cuda"), torch.float32)
+    pipelines.build(find_source(str(folder)), loader)
+    assert (visits, on_gpu) == ([expected] * 2, set())
 
 
 @pytest.mark.parametrize(("bits", "dtype"), [("8bit", torch.int8), ("4bit", torch.uint8)])
@@ -168,6 +241,14 @@ def test_the_command_says_which_offloading_it_picked(cli, drawn, folder, monkeyp
 @pytest.mark.parametrize("mode", ["model", "group", "sequential"])
 def test_offloading_on_a_gpu(drawn, mode):
     assert abs(drawn("--offload", mode) - drawn("--offload", "none")).max() <= 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["model", "group"])
+@pytest.mark.parametrize("bits", ["4bit", "8bit"])
+def test_offloading_quantised_weights_on_a_gpu(drawn, bits, mode):
+    pytest.importorskip("bitsandbytes")
+    assert abs(drawn("--quantize", bits, "--offload", mode) - drawn("--quantize", bits)).max() <= 1
 
 
 def test_a_folder_of_another_kind_or_damaged_is_refused(refusal, tmp_path):

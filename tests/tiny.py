@@ -153,6 +153,13 @@ class Tiny:
         pipe.set_progress_bar_config(disable=True)
         return pipe
 
+    def save(self, folder):
+        pipe = self.build()
+        if self.modular:  # the command leaves the pipeline to read its usual eight layers
+            wider = type(pipe.transformer).from_config(pipe.transformer.config, joint_attention_dim=128)
+            pipe.update_components(text_encoder=parts.vision_language_model(32), transformer=wider)
+        pipe.save_pretrained(str(folder))
+
     def draw(self, pipe, prompt="A bathroom", seeds=None, cfg=False, **options):
         """The final latents. Each row's noise depends on its own seed alone."""
         rows = len(options["prompt_embeds"]) if prompt is None else 1 if isinstance(prompt, str) else len(prompt)

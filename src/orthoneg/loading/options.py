@@ -10,7 +10,7 @@ from ..errors import OrthonegError
 DTYPES = ("bfloat16", "float16", "float32")
 OFFLOADS = ("auto", "none", "model", "group", "sequential")
 QUANTIZATIONS = ("8bit", "4bit")
-SINGLE_FILES: tuple[str, ...] = (".safetensors", ".gguf")
+SINGLE_FILES: tuple[str, ...] = (".safetensors", ".sft", ".gguf")
 
 
 class Lora(NamedTuple):
@@ -25,7 +25,9 @@ class LoadOptions:
     offload: str = "auto"
     quantize: str | None = None
     loras: Sequence[Lora] = ()
-    transformer: Path | None = None  # a single file, in place of the model's own
+    transformer: Path | None = (
+        None  # a single file, in place of the model's own, and of any other components that it holds
+    )
     img2img: bool = False
     compile: bool = False
 
@@ -38,11 +40,11 @@ class LoadOptions:
         for file, option, suffixes in files:
             if not Path(file).is_file():
                 raise OrthonegError(f"there is no file {file}", option)
-            if Path(file).suffix not in suffixes:
+            if Path(file).suffix.lower() not in suffixes:
                 raise OrthonegError(f"{file} does not end in {' or '.join(suffixes)}", option)
         if self.offload == "sequential" and (self.quantize or self.is_gguf):
             raise OrthonegError("quantised weights cannot be offloaded sequentially; use group", "--offload")
 
     @property
     def is_gguf(self) -> bool:
-        return self.transformer is not None and Path(self.transformer).suffix == ".gguf"
+        return self.transformer is not None and Path(self.transformer).suffix.lower() == ".gguf"

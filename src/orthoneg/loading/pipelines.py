@@ -15,16 +15,21 @@ from ..demo import tokenizer  # noqa: F401  diffusers loads a tokenizer class on
 from ..errors import OrthonegError, require
 from ..hosts.diffusers.compiling import compile_blocks
 from ..hosts.diffusers.families import find_family
-from . import weights
+from .checkpoint import open_checkpoint, read_safetensors
+from .components import Component, Loader, components_of
+from .defaults import with_defaults
+from .identify import identify
+from .loras import add_loras
 from .options import SINGLE_FILES, LoadOptions
-from .placement import choose_device, choose_dtype, modules_of, place
+from .placement import choose_device, choose_dtype, place
 from .presets import DEFAULT, Preset
-from .sources import Source, announce, find_source, reaching
+from .single_file import fitted, load_checkpoint
+from .sources import INDEXES, Source, announce, find_source, reaching, read_json
+from .weights import reading
 
 log = logging.getLogger("orthoneg")
 
 SMALL = 1e9  # bytes of weights up to which a CPU runs a model in float32
-MODULAR_PARTS = ["text_encoder", "tokenizer", "vae", "scheduler", "transformer"]
 
 
 @dataclass
@@ -32,6 +37,7 @@ class Model:
     pipe: Any
     preset: Preset
     record: dict[str, Any]  # what a picture stores about it; file names, but no paths
+    offload: str = "none"
     heading: str = ""  # of the progress bar
     doing: str = ""
     quiet: bool = False
@@ -42,38 +48,58 @@ class Model:
 
 
 def load(name: str = DEFAULT, **options: Any) -> Any:
-    """Return a stock diffusers pipeline, on the best device.
+    """Return a diffusers pipeline on the best device, whose calls default to the model's own steps and guidance.
 
     Args:
-        name: A preset such as "flux-schnell" or "demo", a Hub id, a folder, or a transformer's single file.
+        name: A preset such as "flux-schnell" or "demo", a Hub id, a folder, or a single file.
         options: `device`, `dtype`, `offload`, `quantize`, `loras` (pairs of file and scale), `transformer`,
             `img2img` and `compile`, as the command takes them.
     """
     if isinstance(options.get("dtype"), torch.dtype):
         options["dtype"] = str(options["dtype"]).removeprefix("torch.")
-    return open_model(*resolve(str(name), LoadOptions(**options))).pipe
+    model = open_model(*resolve(str(name), LoadOptions(**options)))
+    return with_defaults(model.pipe, model.preset)
 
 
 def resolve(name: str | None, options: LoadOptions) -> tuple[Source, LoadOptions]:
-    """A transformer file alone implies the rest of its model."""
-    if name is not None and Path(name).suffix in SINGLE_FILES:
+    """Find the model, and refuse the files that it cannot take. Downloads only configuration."""
+    if name is not None and (Path(name).suffix.lower() in SINGLE_FILES or Path(name).expanduser().is_file()):
         if options.transformer is not None:
             raise OrthonegError("with --transformer, this names the rest of the model and cannot be a file", "--model")
-        if not Path(name).is_file():
+        if not (file := Path(name).expanduser()).is_file():
             raise OrthonegError(f"there is no file {name}", "--model")
-        options = replace(options, transformer=Path(name))
-        name = None
+        options, name = replace(options, transformer=file), None
+    for file, _ in options.loras:
+        require("peft", "--lora")
+        read_safetensors(Path(file), "--lora")
+    if options.quantize:
+        require("bitsandbytes", "--quantize")
+    checkpoint = open_checkpoint(Path(options.transformer)) if options.transformer else None
     if name is None:
-        name = DEFAULT if options.transformer is None else weights.base_of(Path(options.transformer))
+        name = identify(checkpoint.file, checkpoint.transformer.shapes()) if checkpoint else DEFAULT
     source = find_source(name)
     if options.img2img and source.preset.img2img is None:
         raise OrthonegError(f"diffusers has no image-to-image pipeline for {name} that can be guided", "--image")
+    if checkpoint:
+        with reading(f"{checkpoint.file} as the transformer of {source.location}", "--transformer"):
+            fitted(checkpoint, components(source)["transformer"])
     return source, options
+
+
+def components(source: Source) -> dict[str, Component]:
+    modular = "Modular" in source.preset.pipeline
+    index = read_json(source.location, *INDEXES[:: -1 if modular else 1])
+    if "Processor" in str([entry for name, entry in index.items() if name in ("processor", "tokenizer")]):
+        require("torchvision", "--model")
+    with reading(source.location, "--model"):
+        return components_of(source.location, index)
 
 
 def device_and_dtype(source: Source, options: LoadOptions) -> tuple[torch.device, torch.dtype]:
     device = choose_device(options.device, tiny=source.preset.native_side is not None)
-    return device, getattr(torch, options.dtype) if options.dtype else choose_dtype(device, is_small(source))
+    if options.dtype:
+        return device, getattr(torch, options.dtype)
+    return device, choose_dtype(device, is_small(source), source.preset.float16)
 
 
 @contextmanager
@@ -89,22 +115,17 @@ def loading_bars(shown: bool) -> Iterator[None]:
 def open_model(source: Source, options: LoadOptions, reserve: int = 0) -> Model:
     """`reserve` is the bytes of a judge that will need the device between pictures."""
     preset, (device, dtype) = source.preset, device_and_dtype(source, options)
-    if options.loras:
-        require("peft", "--lora")
-    announce(source)
-    with loading_bars(not is_small(source)), weights.quantizing(options.quantize, device) as where:
-        given = {"transformer": weights.load_transformer(source, options, dtype)} if options.transformer else {}
-        build = build_modular if "Modular" in preset.pipeline else build_standard
-        pipe = build(source, options, quantized(source, options, dtype), given, dtype=dtype, **where)
-    if options.quantize == "4bit":
-        weights.allow_any_width(modules_of(pipe).values())
+    if dtype == torch.float16 and not preset.float16:
+        log.warning("This model may overflow in float16. Without --dtype it runs in bfloat16, on older GPUs too.")
+    with loading_bars(not is_small(source)):
+        pipe = build(source, Loader(options, device, dtype))
     if preset.native_side:
         pipe.default_sample_size = preset.native_side // pipe.vae_scale_factor
     if options.loras:
-        weights.add_loras(pipe, options.loras)
+        add_loras(pipe, options.loras)
     offload = place(pipe, device, options.offload, reserve)
     if options.compile:
-        whole = offload.startswith(("none", "model")) and not (options.quantize or options.is_gguf)
+        whole = offload.startswith(("none", "model")) and not hasattr(pipe.transformer, "hf_quantizer")
         compile_blocks(find_family(pipe), whole)
 
     precision = str(dtype).removeprefix("torch.")
@@ -119,7 +140,7 @@ def open_model(source: Source, options: LoadOptions, reserve: int = 0) -> Model:
         "dtype": precision,
         "device": device.type,
     }
-    return Model(pipe, preset, record)
+    return Model(pipe, preset, record, offload)
 
 
 def is_small(source: Source) -> bool:
@@ -127,46 +148,47 @@ def is_small(source: Source) -> bool:
     return source.is_folder and sum(file.stat().st_size for file in files if file.is_file()) < SMALL
 
 
-def quantized(source: Source, options: LoadOptions, dtype: torch.dtype) -> dict[str, Any]:
-    """A configuration for each component to quantise."""
-    if options.quantize is None:
-        return {}
-    arguments = weights.quantization(options.quantize, dtype)
-    return {
-        name: (diffusers if name == "transformer" else transformers).BitsAndBytesConfig(**arguments)
-        for name in weights.large_parts(source)
-    }
+def build(source: Source, loader: Loader) -> Any:
+    """What a single file holds comes first, so that a fault in it costs no download."""
+    file, modular = loader.options.transformer, "Modular" in source.preset.pipeline
+    if not file:
+        announce(source)
+    wanted = components(source)
+    loaded = load_checkpoint(open_checkpoint(Path(file)), wanted, loader) if file else {}
+    if file:
+        announce(source, [*loaded])
+    with reading(source.location, "--model"):
+        folder = source.location if modular else fetch(source, loaded)
+        for name, component in wanted.items():
+            if name not in loaded:
+                component = component if modular else replace(component, location=folder)
+                loaded[name], mismatch = loader.pretrained(component, component.location, subfolder=component.subfolder)
+                # What a preset's publisher ships is the model. The embedded one passes either way.
+                if source.location != source.preset.source:
+                    mismatch.refuse(f"the {name} of {source.location}", "--model")
+        if modular:
+            return build_modular(source, loaded)
+        kind = getattr(diffusers, str(source.preset.img2img if loader.options.img2img else source.preset.pipeline))
+        return kind.from_pretrained(folder, dtype=loader.dtype, **loaded)
 
 
-def build_standard(
-    source: Source, options: LoadOptions, configs: dict[str, Any], given: dict[str, Any], **how: Any
-) -> Any:
-    with weights.reading(source.location, "--model"):
-        kind = getattr(diffusers, str(source.preset.img2img if options.img2img else source.preset.pipeline))
-        config = diffusers.PipelineQuantizationConfig(quant_mapping=configs) if configs else None
-        return kind.from_pretrained(fetch(source, given), quantization_config=config, **given, **how)
-
-
-def fetch(source: Source, given: dict[str, Any]) -> str:
-    """The model's folder."""
+def fetch(source: Source, loaded: dict[str, Any]) -> str:
+    """The model's folder, without the weights that are `loaded` already."""
     if source.is_folder:
         return source.location
     with reaching(source.location):
-        return str(diffusers.DiffusionPipeline.download(source.location, **given))
+        return str(diffusers.DiffusionPipeline.download(source.location, **loaded))
 
 
-def build_modular(
-    source: Source, options: LoadOptions, configs: dict[str, Any], given: dict[str, Any], **how: Any
-) -> Any:
+def build_modular(source: Source, loaded: dict[str, Any]) -> Any:
     """FLUX.3, without its prompt upsampler: that would write the unwanted object into the prompt."""
-    with weights.reading(source.location, "--model"):
-        blocks = getattr(diffusers, source.preset.pipeline)().blocks
-        blocks.sub_blocks.pop("prompt_upsampler")
-        with reaching(source.location):
-            pipe = getattr(diffusers, source.preset.pipeline)(blocks, source.location)
-        pipe.update_components(**given)
-        names = [name for name in MODULAR_PARTS if name not in given]
-        pipe.load_components(names, quantization_config=configs, **how)
-    if missing := [name for name in MODULAR_PARTS if getattr(pipe, name) is None]:
+    kind, rest = getattr(diffusers, source.preset.pipeline), ["tokenizer", "scheduler"]
+    blocks = kind().blocks
+    blocks.sub_blocks.pop("prompt_upsampler")
+    with reaching(source.location):
+        pipe = kind(blocks, source.location)
+    pipe.update_components(**loaded)
+    pipe.load_components(rest)
+    if missing := [name for name in [*rest, "text_encoder", "vae", "transformer"] if getattr(pipe, name) is None]:
         raise OrthonegError(f"cannot load the {' and '.join(missing)} of {source.location}; see above", "--model")
     return pipe

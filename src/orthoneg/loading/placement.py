@@ -23,11 +23,12 @@ def choose_device(name: str | None, tiny: bool) -> torch.device:
     return torch.device(name)
 
 
-def choose_dtype(device: torch.device, small: bool) -> torch.dtype:
+def choose_dtype(device: torch.device, small: bool, float16: bool = False) -> torch.dtype:
+    """`float16` says that the model does not overflow in it. Before Ampere, bfloat16 works but is slow."""
     if small and device.type == "cpu":
         return torch.float32
-    if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < 8:
-        return torch.float16  # no fast bfloat16 before Ampere
+    if float16 and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < 8:
+        return torch.float16
     return torch.bfloat16
 
 
@@ -61,8 +62,6 @@ def place(pipe: Any, device: torch.device, offload: str, reserve: int = 0) -> st
     modules, reason = modules_of(pipe), ""
     if offload == "auto":
         sizes, free = [sum(p.nbytes for p in m.parameters()) for m in modules.values()], free_memory(device)
-        if free is not None:  # quantised weights are loaded straight onto the device
-            free += sum(p.nbytes for m in modules.values() for p in m.parameters() if not p.is_cpu)
         offload = choose_offload(sizes, free, reserve)
         offload = "group" if is_modular(pipe) and offload == "model" else offload
         reason = "" if free is None else f" ({sum(sizes) / 1e9:.1f} GB of weights, {free / 1e9:.1f} GB free)"
@@ -81,11 +80,15 @@ def apply_offload(pipe: Any, device: torch.device, offload: str) -> None:
         pipe.to(device)
     elif offload == "group":
         for name, module in modules_of(pipe).items():
-            if name == "vae":  # small, and not called through its forward
+            # The VAE is small, and not called through its forward. 8-bit layers keep their weights beyond the hooks.
+            if name == "vae" or getattr(module, "is_loaded_in_8bit", False):
                 module.to(device)
-            else:
-                options = {"use_stream": device.type == "cuda", "low_cpu_mem_usage": True}
-                apply_group_offloading(module, device, offload_type="leaf_level", **options)
+                continue
+            for weight in module.parameters():
+                if scales := getattr(weight, "quant_state", None):  # of a 4-bit weight; the hooks do not move them
+                    scales.to(device)
+            options = {"use_stream": device.type == "cuda", "low_cpu_mem_usage": True}
+            apply_group_offloading(module, device, offload_type="leaf_level", **options)
     elif is_modular(pipe):
         raise OrthonegError("a modular pipeline can be offloaded only by group", "--offload")
     else:

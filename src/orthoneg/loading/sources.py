@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +64,7 @@ def read_json(location: str, *names: str) -> dict[str, Any]:
 
 
 def find_source(name: str) -> Source:
-    """`name` is a preset, a folder or a Hub id. Downloads no more than two small files."""
+    """`name` is a preset, a folder or a Hub id. Downloads no more than three small files."""
     if preset := PRESETS.get(name) or next((p for p in PRESETS.values() if p.source == name), None):
         return Source(preset.source, preset)
     location = str(Path(name).expanduser()) if name.startswith("~") else name
@@ -72,8 +72,10 @@ def find_source(name: str) -> Source:
         raise OrthonegError(f"{name!r} is not a folder, a Hub id or one of {', '.join(PRESETS)}", "--model")
     if not (index := read_json(location, *INDEXES)):
         raise OrthonegError(f"{name} is not a diffusers pipeline: it has no {INDEXES[0]}", "--model")
-    title = Path(location).resolve().name
-    if not (preset := preset_for(title, index, read_json(location, "transformer/config.json"))):
+    path = Path(location).resolve()
+    title = path.parents[1].name if path.parent.name == "snapshots" else path.name  # as in the Hub's cache
+    configs = (read_json(location, file) for file in ("transformer/config.json", "scheduler/scheduler_config.json"))
+    if not (preset := preset_for(title, index, *configs)):
         kinds = ", ".join(dict.fromkeys(preset.pipeline for preset in PRESETS.values()))
         raise OrthonegError(f"{name} is a {index.get('_class_name')}; these can be loaded: {kinds}", "--model")
     return Source(location, preset)
@@ -87,10 +89,11 @@ def is_hub_id(name: str) -> bool:
     return "/" in name
 
 
-def announce(source: Source) -> None:
+def announce(source: Source, loaded: Sequence[str] = ()) -> None:
     """Say what is about to be downloaded, unless that has been done before, and check that it can be."""
-    weights = "vae/diffusion_pytorch_model.safetensors"  # every family has this file
-    if source.is_folder or isinstance(try_to_load_from_cache(source.location, weights), str):
+    # Every family has both files.
+    mark = "scheduler/scheduler_config.json" if "vae" in loaded else "vae/diffusion_pytorch_model.safetensors"
+    if source.is_folder or isinstance(try_to_load_from_cache(source.location, mark), str):
         return
     repo, known = source.location, source.location == source.preset.source
     gigabytes, licence = (source.preset.gigabytes, source.preset.licence) if known else (None, None)
@@ -102,5 +105,6 @@ def announce(source: Source) -> None:
         size = f"up to {total / 1e9:.1f} GB" if total else "size unknown"
         card = info.card_data.to_dict() if info.card_data else {}
         licence = licence or card.get("license_name") or card.get("license")
+    size += f", less its {' and '.join(loaded)}" if loaded else ""
     log.warning("Downloading %s: %s. Licence: %s.", repo, size, licence or f"see https://huggingface.co/{repo}")
     read_json(repo, "transformer/config.json")  # one small file, so that a refusal comes with the Hub's own reason

@@ -4,7 +4,6 @@ A negative is prepared by letting the model do it: the transformer is called wit
 and stopped at its first joint block. That yields the tokens and positions that the negative would have had.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from typing import Any, ClassVar, Protocol
 import torch
 from torch import Tensor, nn
 
-from ...errors import OrthonegError, TruncationWarning
+from ...errors import OrthonegError
 from ...guidance.attention import Layout, Rule, Words
 from ...guidance.folding import FOLDED_DTYPES
 from ...guidance.texts import Text, batch, stack
@@ -206,9 +205,3 @@ def token_mask(pipe: Any, tokenizer: Any, texts: list[str], length: int) -> Tens
         texts = pipe.maybe_convert_prompt(texts, tokenizer)
     tokens = tokenizer(texts, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
     return tokens.attention_mask.bool()
-
-
-def report_truncation(text: str, used: int, limit: int) -> None:
-    if used >= limit:
-        message = f"the negative {text[:30]!r}... fills all {limit} tokens that the model reads; the rest is truncated"
-        warnings.warn(message, TruncationWarning, stacklevel=2)

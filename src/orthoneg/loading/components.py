@@ -1,0 +1,122 @@
+"""Loads a pipeline's components one at a time, and leaves each in main memory."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+import transformers
+from accelerate import init_empty_weights
+from diffusers.models.model_loading_utils import load_model_dict_into_meta
+from diffusers.quantizers import DiffusersAutoQuantizer, bitsandbytes
+from torch import nn
+
+from .options import LoadOptions
+from .placement import free_memory, release_memory
+from .weights import Mismatch, Weights
+
+BYTES_A_WEIGHT = {"8bit": 1.05, "4bit": 0.6}  # with the scales, and the layers that stay as they are
+QUANTIZING_ROOM = 1e9  # bytes, for the layer in hand
+# No pipeline runs a text encoder's head, so a file may have one or not.
+HEADS = re.compile(r"(^|\.)(lm_head\.|position_ids$)")
+SPARE = re.compile(r"^(text_projection|logit_scale|visual_projection|vision_model)\b")  # of a whole CLIP
+
+
+@dataclass(frozen=True)
+class Component:
+    name: str
+    kind: Any  # its class
+    location: str  # a folder or a Hub id
+    subfolder: str
+
+    @property
+    def library(self) -> Any:
+        return transformers if issubclass(self.kind, transformers.PreTrainedModel) else diffusers
+
+    @property
+    def is_large(self) -> bool:
+        return self.name != "vae" and "CLIP" not in self.kind.__name__
+
+    def config(self) -> Any:
+        load = self.kind.load_config if self.library is diffusers else self.kind.config_class.from_pretrained
+        return load(self.location, subfolder=self.subfolder)
+
+    def empty(self) -> Any:
+        with init_empty_weights(include_buffers=False):
+            return (self.kind.from_config if self.library is diffusers else self.kind)(self.config())
+
+
+def components_of(location: str, index: dict[str, Any]) -> dict[str, Component]:
+    """Those with weights. A modular index may send each to another repository."""
+    found = {}
+    for name, entry in index.items():
+        if isinstance(entry, list) and name.startswith(("transformer", "text_encoder", "vae")):
+            spec = entry[2] if len(entry) > 2 else {}
+            library, kind = spec.get("type_hint") or entry[:2]
+            if library in ("diffusers", "transformers"):
+                subfolder, elsewhere = spec.get("subfolder") or "", spec.get("pretrained_model_name_or_path")
+                home = (location, name) if not elsewhere or Path(location, name).is_dir() else (elsewhere, subfolder)
+                found[name] = Component(name, getattr(import_module(library), kind), *home)
+    return found
+
+
+@dataclass(frozen=True)
+class Loader:
+    options: LoadOptions
+    device: torch.device
+    dtype: torch.dtype
+
+    @contextmanager
+    def quantizing(self, component: Component) -> Iterator[tuple[Any, torch.device]]:
+        """Yields a quantisation configuration or None, and where to load: on the device only if it has room."""
+        bits, cpu = self.options.quantize, torch.device("cpu")
+        if bits is None or not component.is_large:
+            yield None, cpu
+            return
+        four_bits = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": self.dtype}
+        config = component.library.BitsAndBytesConfig(**{"load_in_8bit": True} if bits == "8bit" else four_bits)
+        size, free = component.empty().num_parameters() * BYTES_A_WEIGHT[bits], free_memory(self.device)
+        where = self.device if free is None or size + QUANTIZING_ROOM <= free else cpu
+        with ExitStack() as stack:
+            if where == cpu:  # bitsandbytes runs there, but diffusers still asks for a GPU
+                for quantizer in (bitsandbytes.BnB4BitDiffusersQuantizer, bitsandbytes.BnB8BitDiffusersQuantizer):
+                    stack.callback(setattr, quantizer, "validate_environment", quantizer.validate_environment)
+                    quantizer.validate_environment = lambda *_, **__: None
+            yield config, where
+
+    def pretrained(self, component: Component, folder: str | None, **given: Any) -> tuple[nn.Module, Mismatch]:
+        with self.quantizing(component) as (config, where):
+            given |= {"quantization_config": config, "device_map": {"": where}} if config else {}
+            model, found = component.kind.from_pretrained(folder, dtype=self.dtype, output_loading_info=True, **given)
+        missing, unused = (
+            [x for x in found[f"{kind}_keys"] if not HEADS.search(x)] for kind in ("missing", "unexpected")
+        )
+        mismatch = Mismatch(missing, [name for name in unused if not SPARE.match(name)])
+        return model if missing else parked(model), mismatch
+
+    def quantized(self, component: Component, weights: Weights) -> nn.Module:
+        """From weights in memory. diffusers' `from_single_file` takes them for quantised already."""
+        model, wide = component.empty(), component.kind._keep_in_fp32_modules or []
+        with self.quantizing(component) as (config, where):
+            model.hf_quantizer = quantizer = DiffusersAutoQuantizer.from_config(config, pre_quantized=False)
+            quantizer.preprocess_model(model, device_map=None, keep_in_fp32_modules=wide)
+            how = {"hf_quantizer": quantizer, "keep_in_fp32_modules": wide, "device_map": {"": where}}
+            load_model_dict_into_meta(model, weights, self.dtype, **how)
+            quantizer.postprocess_model(model)
+        return parked(model.eval())
+
+
+def parked(model: Any) -> nn.Module:
+    """Quantised weights are loaded onto the device, where the next component will need the room."""
+    if not all(weight.is_cpu for weight in model.parameters()):
+        model.to("cpu")
+        release_memory()
+    for layer in model.modules():  # the fast 4-bit kernel for CPUs fails unless both sides are multiples of 64
+        if hasattr(layer, "support_avx512bf16_for_cpu") and (layer.in_features % 64 or layer.out_features % 64):
+            layer.support_avx512bf16_for_cpu = False
+    return model
