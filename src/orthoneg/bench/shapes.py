@@ -131,6 +131,11 @@ def block_counts(shape: Shape, wanted: int | None) -> dict[str, int]:
 def random_transformer(shape: Shape, blocks: dict[str, int], like: Tensor) -> Any:
     with init_empty_weights(include_buffers=False):
         model = getattr(diffusers, f"{shape.model}Transformer2DModel")(**shape.config | blocks)
+    return fill_randomly(model, like)
+
+
+def fill_randomly(model: Any, like: Tensor) -> Any:
+    """Give a model that has no weights yet some, with the device and dtype of `like`."""
     weights = {}
     for name, empty in model.named_parameters():
         wide = set(name.split(".")) & set(model._keep_in_fp32_modules or ())

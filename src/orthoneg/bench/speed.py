@@ -52,7 +52,7 @@ class Timing:
 class Report:
     timings: list[Timing]
     negative_tokens: int  # that ride by default
-    preparation: float  # seconds, once a picture: encoding, projecting and folding the negative
+    preparation: float  # seconds, once a picture: projecting and folding the negative
     folding_error: float | None  # ‖default − exact‖ / ‖exact − stock‖
 
 
@@ -119,7 +119,7 @@ def peak_bytes(step: Step, device: torch.device) -> int:
 
 
 @torch.no_grad()
-def measure(family: Family, call: Call, negative: str | Embeddings, forms: list[str], rounds: int) -> Report:
+def measure(family: Family, call: Call, negative: Embeddings, forms: list[str], rounds: int) -> Report:
     device = family.prompt_embeds(call.inputs).device
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler()
     scheduler.set_timesteps(3)

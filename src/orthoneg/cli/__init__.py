@@ -6,6 +6,7 @@ import click
 
 from .. import __version__
 from .bench import bench
+from .check import check
 from .draw import generate, sweep
 from .reporting import explained
 from .speed import speed
@@ -25,6 +26,7 @@ def orthoneg() -> None:
 
 orthoneg.add_command(generate)
 orthoneg.add_command(sweep)
+orthoneg.add_command(check)
 orthoneg.add_command(speed)
 orthoneg.add_command(bench)
 orthoneg.add_command(ui)

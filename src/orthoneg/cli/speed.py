@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 FAMILIES = ("flux", "sd3.5", "z-image", "flux2", "qwen-image", "krea2", "chroma", "qwen-image-2.1", "flux3")
 FORMS = ("unguided", "default", "exact", "two-branch", "cfg")
+FLOAT16 = ("flux", "sd3.5", "chroma")  # as their presets say
 CPU_BLOCKS = 3
 RANDOM_ONLY = ("family", "blocks", "text_length", "negative_tokens")
 
@@ -62,6 +63,7 @@ def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool,
 def real_model(name: str | None, loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
     from ..bench.speed import first_call
     from ..generate.drawing import with_defaults
+    from ..hosts.diffusers.setups import encode_text
     from ..loading.pipelines import open_model, resolve
 
     request = Request("A bathroom", (given["negative"] or "").strip() or "bathtub", size=given["size"])
@@ -70,7 +72,8 @@ def real_model(name: str | None, loading: LoadOptions, given: dict[str, Any]) ->
     model = open_model(source, loading)
     model.pipe.set_progress_bar_config(disable=True)
     about = {"model": model.record["model"], "size": with_defaults(model, request, None).size}
-    return *first_call(model, request, given["batch"]), request.negative, about
+    family, call = first_call(model, request, given["batch"])
+    return family, call, encode_text(family, request.negative, family.options(call)), about
 
 
 def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
@@ -88,7 +91,7 @@ def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, An
     if shape.padded and words > text:
         raise OrthonegError(f"more than the text's length of {text}", "--negative-tokens")
     device = choose_device(loading.device, tiny=False)
-    dtype = getattr(torch, loading.dtype) if loading.dtype else choose_dtype(device, small=False)
+    dtype = getattr(torch, loading.dtype) if loading.dtype else choose_dtype(device, False, name in FLOAT16)
     blocks = shapes.block_counts(shape, given["blocks"] or (CPU_BLOCKS if device.type == "cpu" else None))
     torch.manual_seed(0)
     sizes = shapes.Sizes(given["batch"], height // 16, width // 16, text, torch.zeros(0, dtype=dtype, device=device))
