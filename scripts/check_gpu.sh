@@ -11,6 +11,7 @@ export PYTHONPATH="src:$site" PYTHONUNBUFFERED=1
 status=0
 mapfile -t marked < <(grep -l mark.gpu tests/test_*.py) # the other files import packages that these do not need
 python3 -m pytest --quiet -m gpu "${marked[@]}" || status=1
+python3 -m orthoneg check --model demo --device cuda --dtype bfloat16 || status=1
 python3 -m orthoneg speed
 python3 -m orthoneg speed --size 512x512 --text-length 256
 python3 -m orthoneg speed --compile

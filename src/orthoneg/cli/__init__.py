@@ -1,5 +1,7 @@
 """The `orthoneg` command. Nothing here imports torch until there is work for it."""
 
+import atexit
+import gc
 import sys
 
 import click
@@ -33,5 +35,6 @@ orthoneg.add_command(ui)
 
 
 def main(argv: list[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # else the exit walks all of torch's objects, which takes seconds, after Ctrl-C too
     with explained():
         sys.exit(orthoneg.main(argv, "orthoneg", standalone_mode=False))

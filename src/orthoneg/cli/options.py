@@ -77,9 +77,9 @@ loading_options = options(
     click.option(
         "-m",
         "--model",
-        help=f"A Hub id, a folder, a transformer file, or one of: {', '.join(PRESETS)}.  [default: {DEFAULT}]",
+        help=f"A Hub id, a folder, a single file, or one of: {', '.join(PRESETS)}.  [default: {DEFAULT}]",
     ),
-    click.option("--transformer", type=FILE, help="A .safetensors or .gguf file to use as the model's transformer."),
+    click.option("--transformer", type=FILE, help="A .safetensors or .gguf file: a transformer, or an all-in-one."),
     click.option("--lora", "loras", type=parse_lora, multiple=True, metavar="FILE[:SCALE]", help="May be repeated."),
     click.option("--quantize", type=click.Choice(QUANTIZATIONS), help="The transformer and the large text encoder."),
     click.option("--offload", type=click.Choice(OFFLOADS), default="auto", help="[default: by the free memory]"),

@@ -1,5 +1,6 @@
 """Verified removal: draw, ask a judge, and try harder until the thing is gone and the picture is still good."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -127,7 +128,8 @@ def verify(
     if not isinstance(judge, Judge):
         judge = parse_judge(judge or ("demo" if demo else DEFAULT)).open(takes_turns=True)
     judge.check()
-    steps = arguments.get("num_inference_steps", 28)  # every pipeline's own default is above 12
+    usual = inspect.signature(type(pipe).__call__).parameters.get("num_inference_steps")
+    steps = arguments.get("num_inference_steps", usual.default if usual else 28)  # FLUX.3's are both above 12
 
     def draw(seed: int, strengths: Strengths) -> tuple[Image.Image, Image.Image]:
         with suppress(pipe, strengths):
