@@ -41,7 +41,7 @@ def build(folder: Path) -> None:
     from accelerate import init_empty_weights
     from test_processors import qwen
 
-    from orthoneg.bench.shapes import fill_randomly
+    from orthoneg.bench.speed.shapes import fill_randomly
 
     torch.manual_seed(0)
     with init_empty_weights(include_buffers=False):

@@ -8,7 +8,7 @@ import orthoneg
 from orthoneg.demo.art import CELL, SIDE, TOP
 from orthoneg.demo.reader import read
 from orthoneg.demo.world import SCENARIOS, SCENES
-from orthoneg.loading.presets import PRESETS
+from orthoneg.families import PRESETS
 
 STEPS = PRESETS["demo"].steps
 

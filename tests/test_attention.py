@@ -10,7 +10,7 @@ from reference import orthogonal_part, weights
 
 from orthoneg import Orthogonal
 from orthoneg.guidance import attention
-from orthoneg.guidance.attention import Layout, Negative, Rule, guided_attention
+from orthoneg.guidance.attention import Guidance, Layout, Negative, guided_attention
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Case:
         groups = groups if self.text_first else [self.image, self.prompt, *self.negatives]
         layout = Layout(self.text_first, self.prompt.shape[3], [Negative(n.shape[3]) for n in self.negatives])
         wide = torch.promote_types(self.image.dtype, torch.float32)
-        rule = Rule(Orthogonal(), [self.image.new_full((1, 1, 1, 1), alpha, dtype=wide) for alpha in alphas])
+        rule = Guidance(Orthogonal(), [self.image.new_full((1, 1, 1, 1), alpha, dtype=wide) for alpha in alphas])
         parts = guided_attention(*torch.cat(groups, 3), layout, rule).split([g.shape[3] for g in groups], 2)
         return (parts[-2], parts[:-2], parts[-1]) if self.text_first else (parts[1], parts[2:], parts[0])
 

@@ -1,11 +1,13 @@
 """`orthoneg check` passes where guidance is right, and fails where it is not."""
 
+from dataclasses import replace
+
 import pytest
 from tiny import FAMILIES
 
-from orthoneg.bench import check
+from orthoneg.bench.speed import check
 from orthoneg.guidance.methods import orthogonal
-from orthoneg.hosts.diffusers.family import Family
+from orthoneg.hosts.diffusers.embeddings import Embeddings
 from orthoneg.hosts.diffusers.modulation import Modulation
 
 
@@ -46,8 +48,7 @@ def test_the_demo_passes_unless_guidance_is_broken(fault, dtype, checked, monkey
     if fault == "projection":
         monkeypatch.setattr(orthogonal, "reject_", lambda vector, direction: vector)
     elif fault == "tokens":
-        inputs = Family.first_block_inputs
-        monkeypatch.setattr(Family, "first_block_inputs", lambda *a: inputs(*a[:2], a[2] | flipped(a[2])))
+        monkeypatch.setattr(Embeddings, "like", lambda self, _: replace(self, prompt_embeds=-self.prompt_embeds))
     status, block = checked("--model", "demo", "--dtype", dtype)
     assert (status, block["result"]) == ((1, "FAILED") if fault else (0, "passed")), block
 
@@ -56,10 +57,6 @@ def test_a_negative_with_the_prompts_modulation_fails(checked, tmp_path, monkeyp
     FAMILIES["flux-dev"].save(tmp_path)  # the demo has no pooled vector
     monkeypatch.setattr(Modulation, "modulate", lambda *_: None)
     assert checked("--model", tmp_path, "--size", "64x32")[1]["result"] == "FAILED"
-
-
-def flipped(inputs):
-    return {"encoder_hidden_states": -inputs["encoder_hidden_states"]}
 
 
 def test_it_reports_folding(checked, tmp_path):

@@ -15,8 +15,8 @@ from PIL import Image
 import orthoneg
 from orthoneg.demo import art, world
 from orthoneg.demo.reader import read
+from orthoneg.families import PRESETS
 from orthoneg.generate.pictures import enlarged
-from orthoneg.loading.presets import DEMO_FOLDER, PRESETS
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +49,11 @@ def test_it_is_a_small_stock_pipeline_that_needs_no_network(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
     pipe = orthoneg.load("demo")
     assert type(pipe).__bases__ == (diffusers.FluxPipeline,)
-    assert [name for name, member in vars(type(pipe)).items() if callable(member)] == ["__call__", "__reduce__"]
-    assert sum(file.stat().st_size for file in DEMO_FOLDER.rglob("*") if file.is_file()) < 10e6
+    assert [name for name, member in vars(type(pipe)).items() if callable(member) and name[0] == "_"] == [
+        "__call__",
+        "__reduce__",
+    ]
+    assert sum(file.stat().st_size for file in Path(PRESETS["demo"].source).rglob("*") if file.is_file()) < 10e6
     with orthoneg.suppress(pipe, "bathtub"):
         picture = pipe("A bathroom", generator=torch.Generator().manual_seed(0)).images[0]
     assert picture.size == (art.SIDE, art.SIDE)

@@ -1,12 +1,14 @@
 """The contract that every family keeps, through its real pipeline class."""
 
+import sys
+
 import pytest
 import torch
 from reference import assert_matches, literal
-from tiny import FAMILIES, VARIANTS
+from tiny import EDITORS, FAMILIES, PICTURE, VARIANTS
 
 import orthoneg
-from orthoneg.hosts.diffusers.families import FAMILIES as SUPPORTED
+from orthoneg.families import FAMILIES as SUPPORTED
 
 PROMPTS = ["A bathroom with a mirror and a red bathtub", "A beach", "trees"]
 NEGATIVES = ["bathtub", "a blue umbrella , red sky and trees", "sky"]
@@ -26,8 +28,8 @@ def with_and_without_cfg(tiny):
 
 
 def test_every_supported_pipeline_is_tested():
-    tested = {tiny.pipeline for tiny in [*FAMILIES.values(), *VARIANTS]}
-    assert {name for family in SUPPORTED for name in family.pipelines} <= tested
+    tested = {tiny.pipeline for tiny in [*FAMILIES.values(), *VARIANTS, *EDITORS]}
+    assert {name for family in SUPPORTED.values() for name in family.diffusers.pipelines} <= tested
 
 
 @every_family
@@ -46,6 +48,23 @@ def test_other_pipelines_equal_the_reference(tiny):
     with orthoneg.suppress(pipe, "bathtub", strength=4):
         got = tiny.draw(pipe, cfg=cfg)
     assert_matches(got, literal(tiny, pipe, "A bathroom", {"bathtub": 4}, cfg=cfg), tiny.draw(pipe, cfg=cfg))
+
+
+@pytest.mark.parametrize("zero_cond_t", [False, True])
+@pytest.mark.parametrize("tiny", EDITORS, ids=lambda tiny: tiny.pipeline)
+def test_qwens_editors_equal_the_reference(tiny, zero_cond_t, monkeypatch):
+    pipe = tiny.build()
+    pipe.transformer = type(pipe.transformer).from_config(pipe.transformer.config, zero_cond_t=zero_cond_t).eval()
+    monkeypatch.setattr(sys.modules[type(pipe).__module__], "calculate_dimensions", small_dimensions(tiny))
+    options = {"cfg": True} | ({"image": [PICTURE, PICTURE.rotate(180)]} if "Plus" in tiny.pipeline else {})
+    with orthoneg.suppress(pipe, "bathtub", strength=9):
+        got = tiny.draw(pipe, **options)
+    assert_matches(got, literal(tiny, pipe, "A bathroom", {"bathtub": 9}, **options), tiny.draw(pipe, **options))
+
+
+def small_dimensions(tiny):
+    """In place of the megapixel that the pipeline enlarges its picture to."""
+    return lambda area, ratio: (64, 32) if "Plus" in tiny.pipeline else (64, 32, None)
 
 
 @batching_families

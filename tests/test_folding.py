@@ -13,8 +13,8 @@ from reference import assert_matches
 from tiny import FAMILIES, flux1
 
 import orthoneg
+from orthoneg.engine import texts
 from orthoneg.guidance.folding import BUCKET, TOLERANCE, fold
-from orthoneg.hosts.diffusers import family
 
 LENGTH = 128
 
@@ -69,7 +69,7 @@ def draw(tiny, pipe, negative, prompt="A bathroom", exact=False, **options):
 
 @pytest.mark.parametrize("name", ["flux-dev", "sd3.5-medium", "chroma"])
 def test_folding_identical_tokens_is_exact(name, monkeypatch):
-    monkeypatch.setattr(family, "FOLDED_DTYPES", (torch.float32,))  # in 16 bits, rounding would hide an error
+    monkeypatch.setattr(texts, "FOLDED_DTYPES", (torch.float32,))  # in 16 bits, rounding would hide an error
     tiny, prompts = FAMILIES[name], ["A bathroom", "A beach"]
     pipe = tiny.build()
     negatives = [with_equal_padding(pipe, text) for text in ("bathtub", "a red sky , " * 5)]
@@ -105,7 +105,7 @@ def test_the_negative_is_encoded_and_folded_once_a_call():
     tiny = FAMILIES["flux-dev"]
     pipe, encodings = tiny.build().to(torch.bfloat16), []
     pipe.text_encoder_2.register_forward_hook(lambda *_: encodings.append(1))
-    with mock.patch("orthoneg.guidance.texts.fold", wraps=fold) as folding:
+    with mock.patch("orthoneg.engine.texts.fold", wraps=fold) as folding:
         draw(tiny, pipe, "bathtub", num_images_per_prompt=3, num_inference_steps=5)
     assert (len(encodings), folding.call_count) == (2, 1)
 
@@ -113,7 +113,7 @@ def test_the_negative_is_encoded_and_folded_once_a_call():
 @pytest.mark.download
 def test_with_a_real_t5_folding_errs_far_less_than_bfloat16_does(monkeypatch):
     """Trained flan-t5-base embeddings in a random-weight FLUX, all else in float32."""
-    monkeypatch.setattr(family, "FOLDED_DTYPES", (torch.float32,))
+    monkeypatch.setattr(texts, "FOLDED_DTYPES", (torch.float32,))
     wide = {"joint_attention_dim": 768, "num_attention_heads": 16, "num_layers": 2, "num_single_layers": 4}
     tiny = replace(FAMILIES["flux-dev"], components=partial(flux1, **wide))
     pipe, options = tiny.build(), {"max_sequence_length": 512, "num_inference_steps": 1}

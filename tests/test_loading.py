@@ -22,10 +22,9 @@ from saved import pixels, settings
 from tiny import FAMILIES, PICTURE, VARIANTS
 
 import orthoneg
-from orthoneg.hosts.diffusers.families import family_named
+from orthoneg.families import PRESETS, family_of
 from orthoneg.loading import components, pipelines, placement
 from orthoneg.loading.options import LoadOptions
-from orthoneg.loading.presets import PRESETS
 from orthoneg.loading.sources import find_source
 
 flux = FAMILIES["flux-dev"]
@@ -52,7 +51,7 @@ def drawn(cli, folder):
 def test_every_preset_names_supported_pipelines():
     for preset in PRESETS.values():
         for name in filter(None, (preset.pipeline, preset.img2img)):
-            assert family_named(getattr(diffusers, name).__name__)
+            assert family_of(getattr(diffusers, name).__name__)
 
 
 PRESET_OF = {"flux2-klein": "flux2-klein-base", "flux3": "flux3-base", "flux3-distilled": "flux3"}
@@ -174,7 +173,7 @@ def test_its_defaults_give_way_and_survive_copying():
 def test_float16_is_only_for_old_cards_and_models_that_survive_it(name, capability, monkeypatch):
     monkeypatch.setattr(pipelines, "choose_device", lambda *_, **__: torch.device("cuda"))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    safe = name.startswith(("flux-", "sd3", "chroma")) and capability < (8, 0)
+    safe = name.startswith(("flux-", "sd3", "chroma", "demo")) and capability < (8, 0)
     _, dtype = pipelines.device_and_dtype(find_source(name), LoadOptions())
     assert dtype == (torch.float16 if safe else torch.bfloat16)
 
@@ -190,19 +189,26 @@ def test_a_processor_without_torchvision_is_refused_before_any_weights(refusal, 
 def test_quantised_components_visit_the_gpu_one_at_a_time_and_only_if_they_fit(folder, monkeypatch, free, expected):
     """The GPU is make-believe: a component that is sent there stays on the CPU, and is noted."""
     on_gpu, visits = set(), []
-    for kind in (diffusers.FluxTransformer2DModel, transformers.T5EncoderModel):
 
-        def from_pretrained(*arguments, device_map, quantization_config, real=kind.from_pretrained, **options):
-            assert not on_gpu
-            model, found = real(*arguments, **options)
-            visits.append(device_map[""].type)
-            if visits[-1] == "cuda":
-                on_gpu.add(model)
-                model.parameters = lambda: [SimpleNamespace(is_cpu=False)]
-                model.to = lambda device: on_gpu.remove(model) or delattr(model, "parameters")
-            return model, found
+    def visit(model, device_map):
+        assert not on_gpu
+        visits.append(device_map[""].type)
+        if visits[-1] == "cuda":
+            on_gpu.add(model)
+            model.parameters = lambda: [SimpleNamespace(is_cpu=False)]
+            model.to = lambda device: on_gpu.remove(model) or delattr(model, "parameters")
 
-        monkeypatch.setattr(kind, "from_pretrained", from_pretrained)
+    def load_encoder(*given, device_map, quantization_config, real=transformers.T5EncoderModel.from_pretrained, **more):
+        model, found = real(*given, **more)
+        visit(model, device_map)
+        return model, found
+
+    def fill_transformer(model, *given, device_map, real=components.load_model_dict_into_meta, **more):
+        real(model, *given, device_map={"": "cpu"}, **more)
+        visit(model, device_map)
+
+    monkeypatch.setattr(transformers.T5EncoderModel, "from_pretrained", load_encoder)
+    monkeypatch.setattr(components, "load_model_dict_into_meta", fill_transformer)
     monkeypatch.setattr(components, "free_memory", lambda device: free)
     loader = components.Loader(LoadOptions(quantize="4bit"), torch.device("cuda"), torch.float32)
     pipelines.build(find_source(str(folder)), loader)

@@ -23,6 +23,8 @@ LAYERS = {
     "judge": 2,
     "loading": 2,
     "hosts": 3,
+    "families": 3,
+    "engine": 3,
     "guidance": 4,
     "errors": 5,
 }

@@ -128,6 +128,39 @@ def test_step_caches_with_a_window(name, cache):
     assert torch.equal(tiny.draw(pipe, **options), plain)
 
 
+@pytest.mark.parametrize("name", ["flux-dev", "qwen-image"])
+def test_cache_dit(name):
+    import cache_dit
+
+    tiny, options = FAMILIES[name], {"num_inference_steps": STEPS}
+    pipe, twin = tiny.build(), tiny.build()
+    pipe.__class__ = type(type(pipe).__name__, (type(pipe),), {})  # cache-dit rewrites the class's call
+    config = cache_dit.DBCacheConfig(Fn_compute_blocks=1, max_warmup_steps=3, residual_diff_threshold=0.9)
+    cache_dit.enable_cache(pipe, cache_config=config)
+    plain = tiny.draw(pipe, **options)
+    assert not torch.equal(plain, tiny.draw(twin, **options)), "the cache must skip something"
+    with suppress(pipe, "bathtub", strength=3, start_step=1):
+        got = tiny.draw(pipe, **options)
+    assert_matches(got, expected(tiny, pipe, window=range(1, STEPS), twin=twin, **options), plain)
+    assert torch.equal(tiny.draw(pipe, **options), plain)
+
+
+@pytest.mark.parametrize("name", ["flux-dev", "z-image", "qwen-image"])
+@pytest.mark.parametrize("config", ["Int8WeightOnlyConfig", "Int8DynamicActivationInt8WeightConfig"])
+def test_torchao(name, config):
+    from torchao import quantization
+
+    tiny = FAMILIES[name]
+    pipe = tiny.build()
+    whole = tiny.draw(pipe)
+    quantization.quantize_(pipe.transformer, getattr(quantization, config)())
+    plain, right = tiny.draw(pipe), expected(tiny, pipe)
+    if "WeightOnly" in config:
+        assert_matches(guided(tiny, pipe), right, plain)
+    # With rounded activations, the last bit of an attention can move a value by a whole level.
+    assert (guided(tiny, pipe) - right).norm() < (plain - whole).norm() < (plain - right).norm() / 3
+
+
 def test_a_window_that_the_cache_skips_is_an_error():
     pipe = flux.build()
     pipe.transformer.enable_cache(CACHES["TaylorSeer"]())

@@ -17,9 +17,9 @@ from tiny import FAMILIES
 
 import orthoneg
 from orthoneg import OrthonegError
+from orthoneg.families import PRESETS
 from orthoneg.loading import formats, pipelines, placement
 from orthoneg.loading.identify import identify
-from orthoneg.loading.presets import PRESETS
 
 NAMES = ["flux-dev", "flux2-klein", "z-image", "qwen-image", "krea2", "chroma", "sd3.5-large", "sd3.5-medium"]
 COMFY = "model.diffusion_model."
@@ -153,7 +153,7 @@ def test_packed_fp8_with_a_lora_offloading_and_compiling(klein_fp8, model, tmp_p
         placement.apply_offload(pipe, torch.device("cpu"), "group")
         assert torch.equal(draw(pipe), guided)
     pipe = klein_fp8(loras=loras)
-    pipelines.compile_blocks(pipelines.find_family(pipe), False, backend="eager")
+    pipelines.compile_blocks(pipelines.PipelineView(pipe), False, backend="eager")
     with orthoneg.suppress(pipe, "bathtub"):
         assert (draw(pipe) - guided).norm() < 0.03 * guided.norm()
 
@@ -372,7 +372,7 @@ def test_a_lone_file_is_told_by_its_shapes_and_its_published_name(kind, file, pr
     ("kind", "file", "message"),
     [
         ("dev", "flux1-dev-mymix", "--model flux-dev or flux-kontext"),
-        ("4b", "flux-2-klein-9b", "--model flux2-klein or flux2-klein-base$"),
+        ("4b", "flux-2-klein-9b", "--model flux2-klein-base or flux2-klein$"),
         ("z", "z_image_photo_v2", "--model z-image or z-image-turbo"),
         ("krea", "model", "--model krea2 or krea2-turbo"),
         ("large", "model", "--model sd3.5-large or sd3.5-large-turbo"),

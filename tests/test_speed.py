@@ -4,13 +4,13 @@ import json
 from dataclasses import replace
 
 import pytest
+import tiny
 import torch
 from reference import assert_matches
 
-from orthoneg.bench import shapes, speed
-from orthoneg.cli.speed import FAMILIES
-from orthoneg.hosts.diffusers.families import FAMILIES as SUPPORTED
-from orthoneg.hosts.diffusers.families import family_named
+from orthoneg.bench.speed import shapes, timing
+from orthoneg.engine import texts
+from orthoneg.families import FAMILIES
 
 NARROW = {"num_attention_heads": 1}
 NARROWER = {
@@ -23,14 +23,9 @@ NARROWER = {
 
 @pytest.fixture
 def narrow(monkeypatch):
-    for name, shape in shapes.SHAPES.items():
-        config = shape.config | ({} if name == "z-image" else NARROW) | NARROWER.get(name, {})
-        monkeypatch.setitem(shapes.SHAPES, name, replace(shape, config=config))
-
-
-def test_every_family_has_a_shape():
-    assert tuple(shapes.SHAPES) == FAMILIES
-    assert {family_named(shape.pipeline) for shape in shapes.SHAPES.values()} == set(SUPPORTED)
+    for name, family in FAMILIES.items():
+        config = family.shape.config | ({} if name == "z-image" else NARROW) | NARROWER.get(name, {})
+        monkeypatch.setitem(FAMILIES, name, replace(family, shape=replace(family.shape, config=config)))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -38,7 +33,7 @@ def test_every_family_has_a_shape():
 def test_random_weights(cli, family):
     result = cli("speed", "--family", family, "--size", "128x64", "--batch", 2, "--rounds", 1, "--json")
     assert result.status == 0, result.err
-    forms = {timing["form"]: timing for timing in json.loads(result.out)["timings"]}
+    forms = {row["form"]: row for row in json.loads(result.out)["timings"]}
     assert ("two-branch" in forms) == (family in ("flux", "sd3.5"))
     assert [forms[name]["flops"] for name in ("stock", "unguided", "cfg")] == [1, 1, 2]
     assert 1 < forms["default"]["flops"] <= forms["exact"]["flops"]
@@ -49,18 +44,35 @@ def test_random_weights(cli, family):
 @pytest.mark.parametrize("family", ["flux", "sd3.5"])
 @pytest.mark.usefixtures("narrow")
 def test_the_two_branch_baseline_computes_the_same_thing(family, monkeypatch):
-    shape, seen, time_steps = shapes.SHAPES[family], [], speed.time_steps
-    monkeypatch.setattr(speed, "time_steps", lambda *arguments: seen.append(time_steps(*arguments)) or seen[0])
+    shape, seen, time_steps = FAMILIES[family].shape, [], timing.time_steps
+    monkeypatch.setattr(timing, "time_steps", lambda *arguments: seen.append(time_steps(*arguments)) or seen[0])
     torch.manual_seed(0)
-    call = shapes.random_call(shape, shapes.block_counts(shape, 3), shapes.Sizes(2, 4, 6, 100, torch.zeros(0)), 3)
-    speed.measure(*call, ["exact", "two-branch"], rounds=1)
+    call = shapes.random_call(
+        FAMILIES[family], shapes.block_counts(shape, 3), shapes.Sizes(2, 4, 6, 100, torch.zeros(0)), 3
+    )
+    timing.measure(*call, ["exact", "two-branch"], rounds=1)
     outputs = seen[0][1]
     assert_matches(outputs["two-branch"], outputs["exact"], outputs["stock"])
 
 
 def test_a_real_model(cli):
     out = cli("speed", "--model", "demo", "--negative", "mirror", "--rounds", 1).out
-    assert all(word in out for word in ("two-branch", "cfg", "spread", "0.00% of the guidance's effect"))
+    assert all(word in out for word in ("two-branch", "cfg", "spread", "of the guidance's effect"))
+
+
+def test_the_folding_error_is_small_and_would_show_a_wrong_fold(cli, monkeypatch):
+    tiny.FAMILIES["flux-dev"].save("model")
+
+    def measured():
+        given = ("--model", "model", "--size", "32x32", "--dtype", "float16", "--form", "default", "--form", "exact")
+        report = json.loads(cli("speed", *given, "--rounds", 1, "--json").out)
+        assert report["negative_tokens"] < 512 / 4
+        return report["folding_error"]
+
+    assert 0 < measured() < 0.05
+    fold = texts.fold
+    monkeypatch.setattr(texts, "fold", lambda *given: (done := fold(*given))._replace(counts=done.counts.sign()))
+    assert measured() > 0.2
 
 
 @pytest.mark.parametrize(

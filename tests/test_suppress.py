@@ -282,13 +282,9 @@ def test_unknown_keywords_are_passed_on(pipe):
     pipe.transformer.set_attn_processor(Curious())
     stock = pipe.transformer.forward
     pipe.transformer.forward = lambda *, later, **kwargs: seen.append(later) or stock(**kwargs)
-    with suppress(pipe, "bathtub"), torch.no_grad():
-        tokens, pooled, ids = pipe.encode_prompt("A bathroom", max_sequence_length=12)
-        pipe.scheduler.set_timesteps(1)
-        ones = torch.ones(1)
-        pipe.transformer(
-            torch.ones(1, 4, 16), tokens, pooled, ones, torch.zeros(4, 3), ids, ones, {"novelty": "new"}, later="later"
-        )
+    pipe.transformer.register_forward_pre_hook(lambda _, a, k: (a, k | {"later": "later"}), with_kwargs=True)
+    with suppress(pipe, "bathtub"):
+        flux.draw(pipe, joint_attention_kwargs={"novelty": "new"})
     assert seen[-4:] == ["later", "new", "new", "new"]
 
 
@@ -297,8 +293,8 @@ def test_no_family_needs_anothers_host_module():
 import sys
 for name in ("z_image", "qwenimage21", "flux3", "krea2", "sd3"):
     sys.modules[f"diffusers.models.transformers.transformer_{name}"] = None
-from orthoneg.hosts.diffusers.families import family_named
-print(family_named("FluxPipeline").name)
+from orthoneg.families import family_of
+print(family_of("FluxPipeline").name)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "FLUX.1\n"
 

@@ -255,6 +255,10 @@ def qwen_edit():
     return qwen() | {"processor": parts.qwen2_vl_processor(parts.tokenizer()), "vae": parts.qwen_vae(halvings=3)}
 
 
+EDITORS = [
+    q.variant(name, qwen_edit, image=PICTURE, height=32, width=48)
+    for name in ("QwenImageEditPipeline", "QwenImageEditPlusPipeline")
+]
 KONTEXT_AND_QWEN_EDIT = {
     "kontext": Tiny("FluxKontextPipeline", lambda: flux1(num_single_layers=0) | {"vae": parts.vae(halvings=3)}),
     "qwen-edit": Tiny("QwenImageEditPipeline", qwen_edit),

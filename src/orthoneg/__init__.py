@@ -7,12 +7,12 @@ with orthoneg.suppress(pipe, "bathtub"):
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import OrthonegError, TruncationWarning
+from .errors import NoEffectWarning, OrthonegError, TruncationWarning
 
 if TYPE_CHECKING:
     from .generate.verifying import verify
     from .guidance.methods import NAG, NASA, VSF, Method, Orthogonal
-    from .hosts.diffusers import Embeddings, encode, suppress
+    from .hosts.diffusers import Embeddings, encode, suppress, wrap
     from .hosts.diffusers.heatmap import Heatmap
     from .loading.pipelines import load
 
@@ -24,6 +24,7 @@ __all__ = [
     "Embeddings",
     "Heatmap",
     "Method",
+    "NoEffectWarning",
     "Orthogonal",
     "OrthonegError",
     "TruncationWarning",
@@ -31,6 +32,7 @@ __all__ = [
     "load",
     "suppress",
     "verify",
+    "wrap",
 ]
 
 # Imported on first use: torch and diffusers take seconds, and `orthoneg --help` needs neither.
@@ -40,12 +42,15 @@ _HOMES = {
     "encode": ".hosts.diffusers",
     "load": ".loading.pipelines",
     "suppress": ".hosts.diffusers",
+    "wrap": ".hosts.diffusers",
     "verify": ".generate.verifying",
     "Heatmap": ".hosts.diffusers.heatmap",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("guidance", "judge"):
+        return import_module(f".{name}", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name], __name__), name)

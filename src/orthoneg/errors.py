@@ -1,4 +1,4 @@
-"""The exception and the warning that orthoneg raises."""
+"""The exception and the warnings that orthoneg raises."""
 
 from importlib.util import find_spec
 
@@ -13,6 +13,10 @@ class OrthonegError(ValueError):
 
 class TruncationWarning(UserWarning):
     """A text is longer than the model reads."""
+
+
+class NoEffectWarning(UserWarning):
+    """A negative was given in a way that leaves the picture as it would be without."""
 
 
 def first_line(error: BaseException) -> str:

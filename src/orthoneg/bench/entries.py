@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import OrthonegError
+from ..families.base import Preset
 from ..generate.editors import INSTRUCTIONS, Editor
-from ..generate.methods import CFG, attention_method, settled_strength
+from ..generate.methods import attention_method, settled_strength
 from ..generate.request import MAX_STRENGTH
 from ..guidance.methods.ablations import PARTS
-from ..loading.presets import Preset
 
 BASELINES = ("none", "negation", "cfg", "nasa", "nag", "vsf", "orthogonal")
 SWEPT = (0.5, 1, 2, 3, 4)
@@ -32,11 +32,11 @@ class Entry:
 
 def groups(preset: Preset, editors: Mapping[str, Editor]) -> dict[str, list[str]]:
     """Each holds only what applies to the model."""
-    pooled = preset.pipeline in ("FluxPipeline", "StableDiffusion3Pipeline")
-    editable = [n for n, editor in editors.items() if not preset.native_side or editor.command or editor.source]
+    pooled = bool(preset.family.diffusers.text_norms)
+    editable = [n for n, editor in editors.items() if not preset.demo or editor.command or editor.source]
     parts = [f"part-{part}" for part in PARTS[1:] if pooled or part[0] == "i"]
     found = {
-        "baselines": [name for name in BASELINES if name != "cfg" or preset.pipeline in CFG],
+        "baselines": [name for name in BASELINES if name != "cfg" or preset.family.diffusers.cfg_scale],
         "editors": editable,
         "instructions": [f"qwen-edit@{n}" for n in range(1, 6) if "qwen-edit" in editable],
         "ablations": ["orthogonal", "unprojected", *["unshared"] * pooled, *parts],

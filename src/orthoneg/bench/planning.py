@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import OrthonegError
+from ..families.base import Preset
 from ..generate.editors import Editor, known_editors
 from ..generate.request import Request
 from ..judge import DEFAULT, JudgeSpec
 from ..judge.base import TEMPLATES
 from ..loading.options import LoadOptions, Lora
 from ..loading.pipelines import device_and_dtype, resolve
-from ..loading.presets import Preset
 from ..loading.sources import Source
 from .entries import Entry, parse_entries
 from .folder import Folder, Plan
@@ -73,7 +73,7 @@ def model_settings(source: Source, loading: LoadOptions, request: Request) -> di
     """All that decides a plain picture, but for its prompt and seed."""
     weights = Path(source.location).resolve() if source.is_folder else None
     return {
-        "model": "demo" if source.preset.native_side else weights.name if weights else source.location,
+        "model": "demo" if source.preset.demo else weights.name if weights else source.location,
         "weights": weights and fingerprint(weights),
         "transformer": loading.transformer and fingerprint(loading.transformer),
         "lora": [[fingerprint(file), scale] for file, scale in loading.loras],
@@ -101,7 +101,7 @@ def plan_run(folder: Folder, wishes: Wishes, old: Plan | None) -> tuple[Plan, li
     chosen = {name: before.get(name) if value is None else value for name, value in chosen.items()}
     fold, size = bool(chosen.pop("fold")), chosen.pop("size")
     request = Request("", size=size and tuple(size), **chosen).for_preset(preset)
-    demo = preset.native_side is not None
+    demo = preset.demo
     settings = model_settings(source, loading, request) | {"fold": fold}
     location = str(Path(source.location).resolve()) if source.is_folder else source.location
     model = {

@@ -44,7 +44,7 @@ class Stages:
         return tqdm(total=total, desc=name, unit="picture", disable=not self.worker.leads or not total)
 
     def generate(self, source: Source, loading: LoadOptions, batch: int | None) -> None:
-        size = 1 if "Modular" in source.preset.pipeline else batch or (DEMO_BATCH if source.preset.native_side else 1)
+        size = 1 if source.preset.family.diffusers.modular else batch or (DEMO_BATCH if source.preset.demo else 1)
         items, drawn = self.plan.items(), {entry.name: self.folder.drawn(entry.name) for entry in self.methods}
         # Batches are cut and dealt before looking at what is done, so that no two processes ever hold one picture.
         batches = [

@@ -11,7 +11,7 @@ from ..generate.request import Request
 from .options import loading_options, parse_size, take_load_options
 
 if TYPE_CHECKING:
-    from ..bench.check import Findings
+    from ..bench.speed.check import Findings
     from ..loading.pipelines import Model
 
 CPU_SIZE = (256, 256)
@@ -28,7 +28,7 @@ def check(model: str | None, size: tuple[int, int] | None, **given: Any) -> None
     """Check guidance on your own weights and device, and print a block for a bug report."""
     loading = take_load_options(given)
 
-    from ..bench import check as checking
+    from ..bench.speed import check as checking
     from ..generate.drawing import with_defaults
     from ..loading.pipelines import open_model, resolve
 
@@ -36,7 +36,7 @@ def check(model: str | None, size: tuple[int, int] | None, **given: Any) -> None
     Request("", size=size).for_preset(source.preset)
     opened = open_model(source, loading)
     opened.pipe.set_progress_bar_config(disable=True)
-    if size is None and opened.record["device"] == "cpu" and not source.preset.native_side:
+    if size is None and opened.record["device"] == "cpu" and not source.preset.demo:
         size = CPU_SIZE
     size = with_defaults(opened, Request("", size=size), None).size
     findings = checking.check(opened, size)

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from ..errors import OrthonegError
+from ..families import PRESETS
 from ..generate.prompts import read_prompts
 from ..generate.request import SWEEP, Request
-from ..loading.presets import PRESETS
 from .options import (
     FILE,
     STRENGTH,

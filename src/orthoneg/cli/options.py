@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import click
 
 from ..errors import OrthonegError
+from ..families import DEFAULT_PRESET, PRESETS
 from ..generate.request import DENOISE, LEAST_SCORE, MAX_SEED, MAX_STEPS, MAX_STRENGTH, SIDES, TRIES
 from ..loading.options import DTYPES, OFFLOADS, QUANTIZATIONS, LoadOptions, Lora
-from ..loading.presets import DEFAULT, PRESETS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -77,7 +77,7 @@ loading_options = options(
     click.option(
         "-m",
         "--model",
-        help=f"A Hub id, a folder, a single file, or one of: {', '.join(PRESETS)}.  [default: {DEFAULT}]",
+        help=f"A Hub id, a folder, a single file, or one of: {', '.join(PRESETS)}.  [default: {DEFAULT_PRESET}]",
     ),
     click.option("--transformer", type=FILE, help="A .safetensors or .gguf file: a transformer, or an all-in-one."),
     click.option("--lora", "loras", type=parse_lora, multiple=True, metavar="FILE[:SCALE]", help="May be repeated."),

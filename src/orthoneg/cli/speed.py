@@ -7,22 +7,21 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import OrthonegError
+from ..families import FAMILIES
 from ..generate.request import Request
 from ..loading.options import LoadOptions
 from .options import loading_options, size_option, take_load_options
 
 if TYPE_CHECKING:
-    from ..bench.speed import Report
+    from ..bench.speed.timing import SpeedReport
 
-FAMILIES = ("flux", "sd3.5", "z-image", "flux2", "qwen-image", "krea2", "chroma", "qwen-image-2.1", "flux3")
 FORMS = ("unguided", "default", "exact", "two-branch", "cfg")
-FLOAT16 = ("flux", "sd3.5", "chroma")  # as their presets say
 CPU_BLOCKS = 3
 RANDOM_ONLY = ("family", "blocks", "text_length", "negative_tokens")
 
 
 @click.command()
-@click.option("--family", type=click.Choice(FAMILIES), help="Random weights of this shape.  [default: flux]")
+@click.option("--family", type=click.Choice(list(FAMILIES)), help="Random weights of this shape.  [default: flux]")
 @click.option("--blocks", type=click.IntRange(1, 100), help=f"[default: all on a GPU, {CPU_BLOCKS} on a CPU]")
 @click.option("--text-length", type=click.IntRange(8, 512), help="Tokens, with padding.  [default: the family's]")
 @click.option("--negative-tokens", type=click.IntRange(1, 512), help="Without padding.  [default: 3]")
@@ -49,11 +48,11 @@ def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool,
             "applies only to random weights" if real else "needs --model", f"--{name.replace('_', '-')}"
         )
 
-    from ..bench.speed import measure
+    from ..bench.speed.timing import measure
 
-    family, call, negative, about = real_model(model, loading, given) if real else random_weights(loading, given)
-    report = measure(family, call, negative, list(forms or FORMS), rounds)
-    about |= describe(family.prompt_embeds(call.inputs)) | {"compiled": loading.compile, "rounds": rounds}
+    view, call, negative, about = real_model(model, loading, given) if real else random_weights(loading, given)
+    report = measure(view, call, negative, list(forms or FORMS), rounds)
+    about |= describe(view.prompt_embeds(call.inputs)) | {"compiled": loading.compile, "rounds": rounds}
     if as_json:
         click.echo(json.dumps(about | asdict(report), indent=2))
     else:
@@ -61,9 +60,9 @@ def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool,
 
 
 def real_model(name: str | None, loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
-    from ..bench.speed import first_call
+    from ..bench.speed.timing import first_call
     from ..generate.drawing import with_defaults
-    from ..hosts.diffusers.setups import encode_text
+    from ..hosts.diffusers.encoding import encode_text, options_of
     from ..loading.pipelines import open_model, resolve
 
     request = Request("A bathroom", (given["negative"] or "").strip() or "bathtub", size=given["size"])
@@ -72,34 +71,34 @@ def real_model(name: str | None, loading: LoadOptions, given: dict[str, Any]) ->
     model = open_model(source, loading)
     model.pipe.set_progress_bar_config(disable=True)
     about = {"model": model.record["model"], "size": with_defaults(model, request, None).size}
-    family, call = first_call(model, request, given["batch"])
-    return family, call, encode_text(family, request.negative, family.options(call)), about
+    view, call = first_call(model, request, given["batch"])
+    return view, call, encode_text(view, request.negative, options_of(view, call)), about
 
 
 def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
     import torch
 
-    from ..bench import shapes
+    from ..bench.speed import shapes
     from ..hosts.diffusers.compiling import compile_blocks
     from ..loading.placement import choose_device, choose_dtype
 
     name, (width, height) = given["family"] or "flux", given["size"] or (1024, 1024)
-    shape, words = shapes.SHAPES[name], given["negative_tokens"] or 3
+    family, shape, words = FAMILIES[name], FAMILIES[name].shape, given["negative_tokens"] or 3
     text = given["text_length"] or shape.text
     if width % 32 or height % 32:
         raise OrthonegError("width and height must be multiples of 32", "--size")
-    if shape.padded and words > text:
+    if family.padding != "dropped" and words > text:
         raise OrthonegError(f"more than the text's length of {text}", "--negative-tokens")
     device = choose_device(loading.device, tiny=False)
-    dtype = getattr(torch, loading.dtype) if loading.dtype else choose_dtype(device, False, name in FLOAT16)
+    dtype = getattr(torch, loading.dtype) if loading.dtype else choose_dtype(device, False, family.float16)
     blocks = shapes.block_counts(shape, given["blocks"] or (CPU_BLOCKS if device.type == "cpu" else None))
     torch.manual_seed(0)
     sizes = shapes.Sizes(given["batch"], height // 16, width // 16, text, torch.zeros(0, dtype=dtype, device=device))
-    family, call, negative = shapes.random_call(shape, blocks, sizes, words)
+    view, call, negative = shapes.random_call(family, blocks, sizes, words)
     if loading.compile:
-        compile_blocks(family)
+        compile_blocks(view)
     about = {"model": f"{name} with random weights and {sum(blocks.values())} blocks", "size": (width, height)}
-    return family, call, negative, about
+    return view, call, negative, about
 
 
 def describe(text: Any) -> dict[str, Any]:
@@ -115,7 +114,7 @@ def describe(text: Any) -> dict[str, Any]:
     }
 
 
-def show(report: "Report", about: dict[str, Any], real: bool) -> None:
+def show(report: "SpeedReport", about: dict[str, Any], real: bool) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -14,11 +14,11 @@ from PIL import Image
 
 from .. import __version__
 from ..errors import OrthonegError
+from ..families.base import Preset
 from ..guidance.methods import Method
 from ..guidance.settings import Settings
 from ..hosts.diffusers import suppress
 from ..loading.pipelines import Model
-from ..loading.presets import Preset
 from .methods import attention_method, settled_strength, text_arguments
 from .pictures import fitted
 from .request import Request
@@ -58,7 +58,7 @@ def with_defaults(model: Model, request: Request, image: Image.Image | None) -> 
     pipe, preset = model.pipe, model.preset
     side = getattr(pipe, "default_sample_size", 1024 // pipe.vae_scale_factor) * pipe.vae_scale_factor
     width = height = min(side, 1024)
-    if image is not None and not preset.native_side:  # its shape, at no more than the usual area
+    if image is not None and not preset.demo:  # its shape, at no more than the usual area
         scale = min(1, (width * height / image.width / image.height) ** 0.5)
         width, height = (max(1, round(x * scale / preset.multiple)) * preset.multiple for x in image.size)
     return replace(settled(request, preset), size=request.size or (width, height))
@@ -80,15 +80,15 @@ def arguments(model: Model, requests: Sequence[Request], image: Image.Image | No
         "output_type": "np",
         "strength": request.denoise,
         "image": image if image is None or request.denoise is None else fitted(image, request.size),
-        "max_area": width * height if "Kontext" in preset.pipeline else None,
+        "max_area": width * height if preset.size_as_area else None,
     }
-    if "Modular" not in preset.pipeline:
-        given[preset.guidance_argument] = request.guidance
+    if not preset.family.diffusers.modular:
+        given[preset.family.diffusers.guidance] = request.guidance
     given |= text_arguments(request.method, request.strength, preset, [(row.prompt, row.negative) for row in requests])
     return {name: value for name, value in given.items() if value is not None}
 
 
-def guidance(model: Model, requests: Sequence[Request], method: Method | None) -> AbstractContextManager[None]:
+def guidance(model: Model, requests: Sequence[Request], method: Method | None) -> AbstractContextManager[Any]:
     first = requests[0]
     if (method := method or attention_method(first.method, model.preset)) is None:
         return nullcontext()
@@ -106,7 +106,7 @@ def draw_batch(
     """The requests may differ in their prompt, negative and seed. `method` stands in for the one that they name."""
     first = with_defaults(model, requests[0], image)
     requests = [replace(first, prompt=row.prompt, negative=row.negative, seed=row.seed) for row in requests]
-    modular = "Modular" in model.preset.pipeline
+    modular = model.preset.family.diffusers.modular
     if modular and first.guidance is not None:
         model.pipe.update_components(guider=diffusers.ClassifierFreeGuidance(first.guidance))
     with guidance(model, requests, method):

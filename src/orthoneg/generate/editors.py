@@ -13,8 +13,8 @@ from typing import NamedTuple
 from PIL import Image
 
 from ..errors import OrthonegError
+from ..families import PRESETS
 from ..loading.options import LoadOptions
-from ..loading.presets import APACHE, PRESETS, QWEN_CFG, Preset
 from .pictures import read_image
 
 # The paper's Table 4.
@@ -25,10 +25,9 @@ INSTRUCTIONS = (
     "Erase {concept} from the image.",
     "Edit the image to remove {concept} while preserving the original scene described by: {prompt}.",
 )
-QWEN_EDIT = "QwenImageEditPipeline"
 MODELS = {
     "kontext": replace(PRESETS["flux-kontext"], guidance=3.5),
-    "qwen-edit": Preset("Qwen/Qwen-Image-Edit", QWEN_EDIT, 28, 4.0, 512, 58, APACHE, QWEN_EDIT, **QWEN_CFG),
+    "qwen-edit": replace(PRESETS["qwen-image-edit"], steps=28),
 }
 PLACEHOLDER = re.compile(r"\{(input|output|instruction|seed|jobs)\}")
 

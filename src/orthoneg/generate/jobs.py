@@ -7,9 +7,9 @@ from itertools import count
 from pathlib import Path
 
 from ..errors import OrthonegError
+from ..families.base import Preset
 from ..judge import JudgeSpec
 from ..loading.options import LoadOptions
-from ..loading.presets import Preset
 from .editors import Editor
 from .files import check_writable
 from .request import LEAST_SCORE, TRIES, Request

@@ -8,25 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import OrthonegError, first_line
+from ..families.base import Preset
 from ..guidance.methods import METHODS, NAG, Method
-from ..loading.presets import Preset
 
-# For each pipeline that takes a negative prompt: its argument for the scale s, and what to add to s for that.
-CFG = {
-    "FluxPipeline": ("true_cfg_scale", 0),
-    "FluxKontextPipeline": ("true_cfg_scale", 0),
-    "StableDiffusion3Pipeline": ("guidance_scale", 0),
-    "ZImagePipeline": ("guidance_scale", -1),
-    "QwenImagePipeline": ("true_cfg_scale", 0),
-    "QwenImage21Pipeline": ("true_cfg_scale", 0),
-    "Krea2Pipeline": ("guidance_scale", -1),
-    "ChromaPipeline": ("guidance_scale", 0),
-}
 WITHOUT_GUIDANCE = ("none", "negation", "cfg")
-
-
-def is_sd3(preset: Preset) -> bool:
-    return preset.pipeline == "StableDiffusion3Pipeline"
 
 
 def attention_method(name: str, preset: Preset) -> Method | None:
@@ -38,7 +23,7 @@ def attention_method(name: str, preset: Preset) -> Method | None:
     if name not in METHODS:
         known = ", ".join([*WITHOUT_GUIDANCE, *METHODS])
         raise OrthonegError(f"{name!r} is not an editor, a .py file or one of {known}", "--method")
-    return NAG(norm=1, mix=0.125) if name == "nag" and is_sd3(preset) else METHODS[name]()
+    return NAG(**preset.family.nag_baseline) if name == "nag" else METHODS[name]()
 
 
 @cache
@@ -65,11 +50,11 @@ def settled_strength(name: str, strength: float | None, preset: Preset, steps: i
     """The given strength, checked, or else the method's own. Zero always means the plain picture."""
     method = attention_method(name, preset)
     if name == "cfg":
-        if preset.pipeline not in CFG:
+        if preset.family.diffusers.cfg_scale is None:
             raise OrthonegError(f"{preset.pipeline} takes no negative prompt for CFG", "--method")
         if strength and strength <= 1:
             raise OrthonegError("CFG does nothing at a scale of 1 or less", "--strength")
-        return (7.0 if is_sd3(preset) else 3.5) if strength is None else strength
+        return preset.family.cfg_baseline if strength is None else strength
     if method is None:
         if strength:
             raise OrthonegError(f"the method {name} has no strength", "--strength")
@@ -85,13 +70,14 @@ def text_arguments(name: str, strength: float | None, preset: Preset, texts: lis
     def one_or_list(values: list[str]) -> str | list[str]:
         return values[0] if len(values) == 1 else values  # FLUX.3 takes no list
 
+    adapter = preset.family.diffusers
     active = strength != 0 and any(negative for _, negative in texts)
     negate = active and name == "negation"
     prompts = [f"{p.rstrip('. ')} without {n}" if negate and n else p for p, n in texts]
     given: dict[str, Any] = {"prompt": one_or_list(prompts)}
     if active and name == "cfg" and strength is not None:
-        argument, offset = CFG[preset.pipeline]
+        argument, offset = str(adapter.cfg_scale), adapter.cfg_off - 1
         given |= {"negative_prompt": one_or_list([negative for _, negative in texts]), argument: strength + offset}
-    elif "negative_prompt" in preset.options:
-        given["negative_prompt"] = one_or_list([preset.options["negative_prompt"]] * len(texts))
+    elif adapter.blank_negative is not None:
+        given["negative_prompt"] = one_or_list([adapter.blank_negative] * len(texts))
     return given

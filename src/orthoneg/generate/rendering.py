@@ -8,9 +8,9 @@ from typing import Any
 from PIL import Image
 
 from ..errors import OrthonegError
+from ..families.base import Preset
 from ..hosts.diffusers.heatmap import Heatmap, overlay
 from ..loading.pipelines import Model
-from ..loading.presets import Preset
 from .drawing import Drawn, draw_batch, settled
 from .methods import attention_method
 from .pictures import enlarged, strip
@@ -40,7 +40,7 @@ def draw_one(model: Model, request: Request, image: Image.Image | None, heatmap:
     method = attention_method(request.method, model.preset)
     heat = Heatmap(model.pipe, method) if heatmap and method else None
     drawn: Drawn = draw_batch(model, [request], image, heat)[0]
-    picture = enlarged(drawn.picture) if enlarge and model.preset.native_side else drawn.picture
+    picture = enlarged(drawn.picture) if enlarge and model.preset.demo else drawn.picture
     return Rendered(picture, drawn.settings, overlay(picture, heat.values(drawn.picture.size)) if heat else None)
 
 
@@ -63,7 +63,7 @@ def render(
         else:
             changed = replace(request, seed=seed, strength=strengths[request.negative])
         rendered = draw_one(model, changed, image, heatmap, enlarge)
-        small = model.preset.native_side and not enlarge
+        small = model.preset.demo and not enlarge
         return enlarged(rendered.picture) if small else rendered.picture, rendered
 
     first = dict(request.concepts) or {request.negative: settled(request, model.preset).strength or 0}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ..demo.world import check_words
 from ..errors import OrthonegError
-from ..loading.presets import Preset
+from ..families.base import Preset
 
 MAX_SEED = 2**63 - 1
 MAX_STEPS = 500
@@ -47,18 +47,20 @@ class Request:
 
     def for_preset(self, preset: Preset) -> "Request":
         """Check the request against the model, and take the model's settings where it has none."""
-        if preset.native_side:
+        if preset.demo:
             for text, option in self.texts():
                 check_words(text, option)
-            if self.size not in (None, (preset.native_side,) * 2):
-                side = preset.native_side
+            if self.size not in (None, (preset.side,) * 2):
+                side = preset.side
                 raise OrthonegError(f"the demo model draws only {side}x{side}, and saves it enlarged", "--size")
         if self.size and any(side % preset.multiple for side in self.size):
             raise OrthonegError(f"width and height must be multiples of {preset.multiple} for this model", "--size")
         if self.guidance is not None and preset.guidance is None:
             raise OrthonegError("this model has no guidance scale", "--guidance")
+        if self.image is None and preset.image_use == "required reference":
+            raise OrthonegError("this model edits a picture, and so needs one", "--image")
         steps, denoise = self.steps or preset.steps, self.denoise
-        if self.image is not None and preset.img2img != preset.pipeline:
+        if self.image is not None and preset.image_use == "start":
             denoise = DENOISE if denoise is None else denoise
             if steps * denoise < 1:
                 raise OrthonegError(f"{denoise:g} of {steps} steps is less than one step", "--denoise")

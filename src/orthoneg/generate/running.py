@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from PIL import Image
 
+from ..families.base import Preset
 from ..judge import DEFAULT, JudgeSpec
 from ..loading.options import LoadOptions
 from ..loading.pipelines import Model, open_model, resolve
 from ..loading.placement import release_memory
-from ..loading.presets import Preset
 from .drawing import settled
 from .editors import Editor, edit_one, instruction
 from .jobs import Job, Order, Verification, check_jobs
@@ -18,8 +18,8 @@ from .verifying import Verifier
 
 
 def open_verifier(wanted: Verification, preset: Preset, options: LoadOptions) -> Verifier:
-    spec = wanted.judge or JudgeSpec("demo" if preset.native_side else DEFAULT)
-    spec.check_for(demo=preset.native_side is not None)
+    spec = wanted.judge or JudgeSpec("demo" if preset.demo else DEFAULT)
+    spec.check_for(demo=preset.demo)
     judge = spec.open(options.device, takes_turns=True)
     judge.check()
     return Verifier(judge, wanted.tries, wanted.least_score)

@@ -1,6 +1,5 @@
 """Verified removal: draw, ask a judge, and try harder until the thing is gone and the picture is still good."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -11,6 +10,8 @@ from PIL import Image
 from ..errors import OrthonegError
 from ..guidance.methods import Orthogonal
 from ..hosts.diffusers import suppress
+from ..hosts.diffusers.api import new_session
+from ..hosts.diffusers.calls import call_defaults
 from ..judge import DEFAULT, parse_judge
 from ..judge.base import Judge, Unanswered, question_for, score
 from .pictures import enlarged
@@ -121,15 +122,14 @@ def verify(
             "verify needs a string or a dict as negative, at least one try, and a seed, not a generator"
         )
     given: dict[str, float | None] = dict(negative) if isinstance(negative, Mapping) else {negative: None}
-    suppress(pipe, given, strength=strength)  # refuses a wrong pipeline or strength before the judge loads
+    new_session(pipe, given, strength)  # refuses a wrong pipeline or strength before the judge loads
     given = {text: strength if value is None else value for text, value in given.items()}
     check_verifiable(given)
     demo = "Demo" in type(getattr(pipe, "tokenizer", None)).__name__
     if not isinstance(judge, Judge):
         judge = parse_judge(judge or ("demo" if demo else DEFAULT)).open(takes_turns=True)
     judge.check()
-    usual = inspect.signature(type(pipe).__call__).parameters.get("num_inference_steps")
-    steps = arguments.get("num_inference_steps", usual.default if usual else 28)  # FLUX.3's are both above 12
+    steps = (call_defaults(pipe) | arguments).get("num_inference_steps", 28)  # FLUX.3's are both above 12
 
     def draw(seed: int, strengths: Strengths) -> tuple[Image.Image, Image.Image]:
         with suppress(pipe, strengths):

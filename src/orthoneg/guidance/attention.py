@@ -63,13 +63,30 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Rule:
+class Guidance:
+    """How to guide one attention, and where in the sampling that is."""
+
     method: Method
-    strengths: list[Tensor]  # (batch, 1, 1, 1) for each negative; a tensor, so that a new value never recompiles
+    strengths: list[Tensor]  # (batch, 1, 1, 1) for each negative
+    step: int = 0
+    timestep: float = 0.0
+    block: int = 0
+
+    def guide_(
+        self, image: Attended, prompt: Attended, negatives: list[Attended], words: Tensor, first: int = 0
+    ) -> None:
+        parts = Parts(image, prompt, negatives, words, first, self.step, self.timestep, self.block)
+        self.method.guide_(parts, [strength.to(image.out.device) for strength in self.strengths])
 
 
 def guided_attention(
-    q: Tensor, k: Tensor, v: Tensor, layout: Layout, rule: Rule, mask: Tensor | None = None, scale: float | None = None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    layout: Layout,
+    guidance: Guidance,
+    mask: Tensor | None = None,
+    scale: float | None = None,
 ) -> Tensor:
     """Stand in for a joint attention whose sequence holds the negatives too. `mask` covers P and I alone."""
     image, prompt, negative_spans = layout.spans(q.shape[2])
@@ -85,7 +102,7 @@ def guided_attention(
         (seen.rows(span), attend(q[:, :, span], k[:, :, span], v[:, :, span], own_bias, scale))
         for span, own_bias in zip([prompt, *negative_spans], own_biases, strict=True)
     ]
-    rule.method.blend_texts_(texts, rule.strengths)
+    guidance.method.blend_texts_(texts, guidance.strengths)
 
     prompt_keys = Keys(k[:, :, prompt], v[:, :, prompt], crop(bias, image, prompt))
     negatives = []
@@ -96,7 +113,7 @@ def guided_attention(
     if layout.words is not None:
         index = layout.words.places.to(k.device)
         words = Keys(prompt_keys.k[:, :, index], prompt_keys.v[:, :, index], layout.words.bias)
-    guide_image_(q[:, :, image], seen.rows(image), prompt_keys, negatives, rule, scale, words)
+    guide_image_(q[:, :, image], seen.rows(image), prompt_keys, negatives, guidance, scale, words)
     return seen.out
 
 
@@ -105,7 +122,7 @@ def guide_image_(
     image: Attended,
     prompt: Keys,
     negatives: list[Keys],
-    rule: Rule,
+    guidance: Guidance,
     scale: float | None = None,
     words: Keys | None = None,
 ) -> None:
@@ -118,12 +135,10 @@ def guide_image_(
     def look(span: slice, keys: Keys) -> Attended:
         return attend(q[:, :, span], keys.k, keys.v, crop(keys.bias, span, slice(None)), scale)
 
-    strengths = [strength.to(q.device) for strength in rule.strengths]
     for span in spans:
         positive = look(span, prompt)
         direction = positive.out if words is None else look(span, words).out
-        parts = Parts(image.rows(span), positive, [look(span, keys) for keys in negatives], direction, span.start)
-        rule.method.guide_(parts, strengths)
+        guidance.guide_(image.rows(span), positive, [look(span, keys) for keys in negatives], direction, span.start)
 
 
 def as_bias(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:

@@ -1,7 +1,7 @@
 """Padding folding: a few weighted tokens in place of a negative's hundreds of nearly equal ones.
 
 Where text has no positions, equal tokens stay equal through every block, and n of them act as one whose
-key has the bias log n. So the padding is clustered, and each cluster rides as its mean.
+key has the bias log n. So the padding is clustered, and each cluster is computed as its mean.
 """
 
 from typing import NamedTuple

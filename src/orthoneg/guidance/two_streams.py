@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from .attention import Layout, Rule, guided_attention
+from .attention import Guidance, Layout, guided_attention
 from .kernels import Attended, attend
-from .methods.base import Parts, blend_
+from .methods.base import blend_
 
 
 def spans(layout: Layout) -> tuple[slice, slice]:
@@ -14,7 +14,9 @@ def spans(layout: Layout) -> tuple[slice, slice]:
     return (slice(n), slice(n, None)) if layout.text_first else (slice(-n, None), slice(-n))
 
 
-def shared_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout, rule: Rule, scale: float | None) -> Tensor:
+def shared_attention(
+    q: Tensor, k: Tensor, v: Tensor, layout: Layout, guidance: Guidance, scale: float | None
+) -> Tensor:
     """The paper's own form, with every advantage: fused kernels, and the image's attention to itself done once."""
     text, rest = spans(layout)
 
@@ -22,14 +24,16 @@ def shared_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout, rule: Rule
         positive, negative = x.chunk(2)
         return torch.cat([negative[:, :, text], positive] if layout.text_first else [positive, negative[:, :, text]], 2)
 
-    out = guided_attention(joined(q), joined(k), joined(v), layout, rule, None, scale)
+    out = guided_attention(joined(q), joined(k), joined(v), layout, guidance, None, scale)
     both = torch.empty_like(q)
     both[: len(out)] = both[len(out) :] = out[:, :, rest]
     both[len(out) :, :, text] = out[:, :, text]
     return both
 
 
-def unshared_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout, rule: Rule, scale: float | None) -> Tensor:
+def unshared_attention(
+    q: Tensor, k: Tensor, v: Tensor, layout: Layout, guidance: Guidance, scale: float | None
+) -> Tensor:
     """Each branch attends its own image."""
     (text, image), rows = spans(layout), len(q) // 2
     seen, read = (attend(q, k[:, :, keys], v[:, :, keys], None, scale) for keys in (image, text))
@@ -43,6 +47,6 @@ def unshared_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout, rule: Ru
     lse = (read.lse - seen.lse)[rows:, :, image] + own_image.lse
     guided = Attended(own_image.out.clone(), own_image.lse)
     out = blend_(seen, read)
-    rule.method.guide_(Parts(guided, own_text, [Attended(negative, lse)], words), rule.strengths)
+    guidance.guide_(guided, own_text, [Attended(negative, lse)], words)
     out[:rows, :, image] = guided.out
     return out

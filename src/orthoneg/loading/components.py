@@ -1,8 +1,6 @@
 """Loads a pipeline's components one at a time, and leaves each in main memory."""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +11,7 @@ import torch
 import transformers
 from accelerate import init_empty_weights
 from diffusers.models.model_loading_utils import load_model_dict_into_meta
-from diffusers.quantizers import DiffusersAutoQuantizer, bitsandbytes
+from diffusers.quantizers import DiffusersAutoQuantizer
 from torch import nn
 
 from .options import LoadOptions
@@ -71,43 +69,41 @@ class Loader:
     device: torch.device
     dtype: torch.dtype
 
-    @contextmanager
-    def quantizing(self, component: Component) -> Iterator[tuple[Any, torch.device]]:
-        """Yields a quantisation configuration or None, and where to load: on the device only if it has room."""
+    def quantization(self, component: Component) -> tuple[Any, torch.device]:
+        """Its configuration, and where to quantise: on the device only if it has room."""
         bits, cpu = self.options.quantize, torch.device("cpu")
-        if bits is None or not component.is_large:
-            yield None, cpu
-            return
+        assert bits is not None
         four_bits = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": self.dtype}
         config = component.library.BitsAndBytesConfig(**{"load_in_8bit": True} if bits == "8bit" else four_bits)
         size, free = component.empty().num_parameters() * BYTES_A_WEIGHT[bits], free_memory(self.device)
-        where = self.device if free is None or size + QUANTIZING_ROOM <= free else cpu
-        with ExitStack() as stack:
-            if where == cpu:  # bitsandbytes runs there, but diffusers still asks for a GPU
-                for quantizer in (bitsandbytes.BnB4BitDiffusersQuantizer, bitsandbytes.BnB8BitDiffusersQuantizer):
-                    stack.callback(setattr, quantizer, "validate_environment", quantizer.validate_environment)
-                    quantizer.validate_environment = lambda *_, **__: None
-            yield config, where
+        return config, self.device if free is None or size + QUANTIZING_ROOM <= free else cpu
 
     def pretrained(self, component: Component, folder: str | None, **given: Any) -> tuple[nn.Module, Mismatch]:
-        with self.quantizing(component) as (config, where):
-            given |= {"quantization_config": config, "device_map": {"": where}} if config else {}
-            model, found = component.kind.from_pretrained(folder, dtype=self.dtype, output_loading_info=True, **given)
+        quantize, dtype = self.options.quantize and component.is_large, self.dtype
+        if quantize and component.library is transformers:
+            config, where = self.quantization(component)
+            given |= {"quantization_config": config, "device_map": {"": where}}
+        elif quantize and dtype == torch.float16:
+            dtype = torch.bfloat16  # as they are published, so that they stay on the disk until each is quantised
+        model, found = component.kind.from_pretrained(folder, dtype=dtype, output_loading_info=True, **given)
         missing, unused = (
             [x for x in found[f"{kind}_keys"] if not HEADS.search(x)] for kind in ("missing", "unexpected")
         )
         mismatch = Mismatch(missing, [name for name in unused if not SPARE.match(name)])
-        return model if missing else parked(model), mismatch
+        if missing:
+            return model, mismatch
+        later = quantize and component.library is diffusers and not hasattr(model, "hf_quantizer")
+        return self.quantized(component, model.state_dict()) if later else parked(model), mismatch
 
     def quantized(self, component: Component, weights: Weights) -> nn.Module:
-        """From weights in memory. diffusers' `from_single_file` takes them for quantised already."""
+        """diffusers' own loaders would insist on a GPU, and take a single file for quantised already."""
         model, wide = component.empty(), component.kind._keep_in_fp32_modules or []
-        with self.quantizing(component) as (config, where):
-            model.hf_quantizer = quantizer = DiffusersAutoQuantizer.from_config(config, pre_quantized=False)
-            quantizer.preprocess_model(model, device_map=None, keep_in_fp32_modules=wide)
-            how = {"hf_quantizer": quantizer, "keep_in_fp32_modules": wide, "device_map": {"": where}}
-            load_model_dict_into_meta(model, weights, self.dtype, **how)
-            quantizer.postprocess_model(model)
+        config, where = self.quantization(component)
+        model.hf_quantizer = quantizer = DiffusersAutoQuantizer.from_config(config, pre_quantized=False)
+        quantizer.preprocess_model(model, device_map=None, keep_in_fp32_modules=wide)
+        how = {"hf_quantizer": quantizer, "keep_in_fp32_modules": wide, "device_map": {"": where}}
+        load_model_dict_into_meta(model, weights, self.dtype, **how)
+        quantizer.postprocess_model(model)
         return parked(model.eval())
 
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,18 @@ import diffusers
 import torch
 import transformers
 
-from ..demo import tokenizer  # noqa: F401  diffusers loads a tokenizer class only from a module already imported
 from ..errors import OrthonegError, require
+from ..families import DEFAULT_PRESET
+from ..families.base import Preset
+from ..hosts.diffusers.calls import Defaults, subclass
 from ..hosts.diffusers.compiling import compile_blocks
-from ..hosts.diffusers.families import find_family
+from ..hosts.diffusers.pipeline import PipelineView
 from .checkpoint import open_checkpoint, read_safetensors
 from .components import Component, Loader, components_of
-from .defaults import with_defaults
 from .identify import identify
 from .loras import add_loras
 from .options import SINGLE_FILES, LoadOptions
 from .placement import choose_device, choose_dtype, place
-from .presets import DEFAULT, Preset
 from .single_file import fitted, load_checkpoint
 from .sources import INDEXES, Source, announce, find_source, reaching, read_json
 from .weights import reading
@@ -47,7 +48,7 @@ class Model:
         self.pipe.set_progress_bar_config(desc=self.doing, disable=self.quiet)
 
 
-def load(name: str = DEFAULT, **options: Any) -> Any:
+def load(name: str = DEFAULT_PRESET, **options: Any) -> Any:
     """Return a diffusers pipeline on the best device, whose calls default to the model's own steps and guidance.
 
     Args:
@@ -58,7 +59,12 @@ def load(name: str = DEFAULT, **options: Any) -> Any:
     if isinstance(options.get("dtype"), torch.dtype):
         options["dtype"] = str(options["dtype"]).removeprefix("torch.")
     model = open_model(*resolve(str(name), LoadOptions(**options)))
-    return with_defaults(model.pipe, model.preset)
+    pipe, preset, adapter = model.pipe, model.preset, model.preset.family.diffusers
+    if not adapter.modular:  # there each model has its own class; else base and Turbo share one, and its defaults
+        own = {"num_inference_steps": preset.steps, "max_sequence_length": preset.text_length}
+        given = {name: x for name, x in (own | {adapter.guidance: preset.guidance}).items() if x is not None}
+        pipe.__class__ = subclass(type(pipe), Defaults(given, adapter.blank_negative))
+    return pipe
 
 
 def resolve(name: str | None, options: LoadOptions) -> tuple[Source, LoadOptions]:
@@ -76,7 +82,7 @@ def resolve(name: str | None, options: LoadOptions) -> tuple[Source, LoadOptions
         require("bitsandbytes", "--quantize")
     checkpoint = open_checkpoint(Path(options.transformer)) if options.transformer else None
     if name is None:
-        name = identify(checkpoint.file, checkpoint.transformer.shapes()) if checkpoint else DEFAULT
+        name = identify(checkpoint.file, checkpoint.transformer.shapes()) if checkpoint else DEFAULT_PRESET
     source = find_source(name)
     if options.img2img and source.preset.img2img is None:
         raise OrthonegError(f"diffusers has no image-to-image pipeline for {name} that can be guided", "--image")
@@ -87,7 +93,7 @@ def resolve(name: str | None, options: LoadOptions) -> tuple[Source, LoadOptions
 
 
 def components(source: Source) -> dict[str, Component]:
-    modular = "Modular" in source.preset.pipeline
+    modular = source.preset.family.diffusers.modular
     index = read_json(source.location, *INDEXES[:: -1 if modular else 1])
     if "Processor" in str([entry for name, entry in index.items() if name in ("processor", "tokenizer")]):
         require("torchvision", "--model")
@@ -96,10 +102,10 @@ def components(source: Source) -> dict[str, Component]:
 
 
 def device_and_dtype(source: Source, options: LoadOptions) -> tuple[torch.device, torch.dtype]:
-    device = choose_device(options.device, tiny=source.preset.native_side is not None)
+    device = choose_device(options.device, tiny=source.preset.demo)
     if options.dtype:
         return device, getattr(torch, options.dtype)
-    return device, choose_dtype(device, is_small(source), source.preset.float16)
+    return device, choose_dtype(device, is_small(source), source.preset.family.float16)
 
 
 @contextmanager
@@ -115,22 +121,24 @@ def loading_bars(shown: bool) -> Iterator[None]:
 def open_model(source: Source, options: LoadOptions, reserve: int = 0) -> Model:
     """`reserve` is the bytes of a judge that will need the device between pictures."""
     preset, (device, dtype) = source.preset, device_and_dtype(source, options)
-    if dtype == torch.float16 and not preset.float16:
+    if dtype == torch.float16 and not preset.family.float16:
         log.warning("This model may overflow in float16. Without --dtype it runs in bfloat16, on older GPUs too.")
+    if preset.demo:  # diffusers loads a tokenizer's class only from a module that is imported already
+        import_module("orthoneg.demo.tokenizer")
     with loading_bars(not is_small(source)):
         pipe = build(source, Loader(options, device, dtype))
-    if preset.native_side:
-        pipe.default_sample_size = preset.native_side // pipe.vae_scale_factor
+    if preset.demo:
+        pipe.default_sample_size = preset.side // pipe.vae_scale_factor
     if options.loras:
         add_loras(pipe, options.loras)
     offload = place(pipe, device, options.offload, reserve)
     if options.compile:
         whole = offload.startswith(("none", "model")) and not hasattr(pipe.transformer, "hf_quantizer")
-        compile_blocks(find_family(pipe), whole)
+        compile_blocks(PipelineView(pipe), whole)
 
     precision = str(dtype).removeprefix("torch.")
     log.info("Running on %s in %s. Offloading: %s.", device, precision, offload)
-    name = "demo" if preset.native_side else Path(source.location).resolve().name
+    name = "demo" if preset.demo else Path(source.location).resolve().name
     record = {
         "model": name if source.is_folder else source.location,
         "transformer": options.transformer and Path(options.transformer).name,
@@ -150,7 +158,7 @@ def is_small(source: Source) -> bool:
 
 def build(source: Source, loader: Loader) -> Any:
     """What a single file holds comes first, so that a fault in it costs no download."""
-    file, modular = loader.options.transformer, "Modular" in source.preset.pipeline
+    file, modular = loader.options.transformer, source.preset.family.diffusers.modular
     if not file:
         announce(source)
     wanted = components(source)

@@ -13,7 +13,8 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntr
 from huggingface_hub.utils import httpx, validate_repo_id  # type: ignore[attr-defined]
 
 from ..errors import OrthonegError, first_line
-from .presets import PRESETS, Preset, preset_for
+from ..families import PRESETS, nearest_preset
+from ..families.base import Configs, Preset
 
 log = logging.getLogger("orthoneg")
 
@@ -75,7 +76,7 @@ def find_source(name: str) -> Source:
     path = Path(location).resolve()
     title = path.parents[1].name if path.parent.name == "snapshots" else path.name  # as in the Hub's cache
     configs = (read_json(location, file) for file in ("transformer/config.json", "scheduler/scheduler_config.json"))
-    if not (preset := preset_for(title, index, *configs)):
+    if not (preset := nearest_preset(Configs(f"{title} {Path(index.get('_name_or_path', '')).name}", index, *configs))):
         kinds = ", ".join(dict.fromkeys(preset.pipeline for preset in PRESETS.values()))
         raise OrthonegError(f"{name} is a {index.get('_class_name')}; these can be loaded: {kinds}", "--model")
     return Source(location, preset)

@@ -32,7 +32,7 @@ def readable(job: Callable[[], Any]) -> Any:
 
 
 def build(studio: Studio) -> gr.Blocks:
-    demo = studio.model.preset.native_side is not None
+    demo = studio.model.preset.demo
 
     def draw(
         prompt: str,

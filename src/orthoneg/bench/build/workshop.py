@@ -82,7 +82,7 @@ class Workshop:
         return [self.path("pictures", ".png", self.settings, prompt, seed) for seed in SEEDS]
 
     def draw(self, prompts: list[str]) -> None:
-        size = len(SEEDS) if self.source.preset.native_side else 1
+        size = len(SEEDS) if self.source.preset.demo else 1
         todo = [
             [(s, path) for s, path in zip(SEEDS, self.pictures(p), strict=True) if not path.is_file()] for p in prompts
         ]
@@ -99,7 +99,7 @@ class Workshop:
 
     def look(self, path: Path, question: Any, how: Callable[[Any, Image.Image], Any]) -> Any:
         def ask() -> Any:
-            picture = enlarged(read_image(path)) if self.source.preset.native_side else read_image(path)
+            picture = enlarged(read_image(path)) if self.source.preset.demo else read_image(path)
             return how(self.use("judge", lambda: self.judge.open(self.loading.device)), picture)
 
         return self.remembered([self.judge.identity, path.name, question.text], ask)

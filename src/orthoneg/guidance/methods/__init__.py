@@ -1,6 +1,7 @@
 """Guidance methods, by name. A new one is a file here and a line in METHODS."""
 
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from functools import partial
 
 from ...errors import OrthonegError
@@ -8,7 +9,7 @@ from .ablations import PARTS, OnPart, Unprojected, Unshared
 from .base import Method, Parts, blend_, blended, share
 from .nag import NAG
 from .nasa import NASA
-from .orthogonal import Orthogonal
+from .orthogonal import Orthogonal, reject_
 from .vsf import VSF
 
 __all__ = [
@@ -22,6 +23,8 @@ __all__ = [
     "blend_",
     "blended",
     "find_method",
+    "name_of",
+    "reject_",
     "share",
 ]
 
@@ -42,3 +45,10 @@ def find_method(method: str | Method) -> Method:
     if not isinstance(method, str) or method not in METHODS:
         raise OrthonegError(f"method must be a Method object or one of {', '.join(METHODS)}, not {method!r}")
     return METHODS[method]()
+
+
+def name_of(method: Method) -> str:
+    """Its name in METHODS; or its class, with any fields."""
+    method = getattr(method, "method", method)  # a Heatmap guides as another does
+    fallback = repr(method) if is_dataclass(method) else type(method).__name__
+    return next((name for name, make in METHODS.items() if make() == method), fallback)

@@ -44,6 +44,7 @@ class OnPart(Method):
         if self.part not in PARTS:
             raise OrthonegError(f"part must be one of {', '.join(PARTS)}, not {self.part!r}")
 
+    @property
     def guides_text(self) -> bool:
         return self.part[0] == "t"
 

@@ -16,6 +16,9 @@ class Parts(NamedTuple):
     negatives: list[Attended]
     words: Tensor  # the direction of Z⁺_I2T: `prompt.out`, less the padding's share where a family leaves that out
     first: int = 0  # the first of these image tokens; a CPU works through them in chunks
+    step: int = 0  # from the top of the whole schedule
+    timestep: float = 0.0  # the scheduler's for that step, from 1000 down
+    block: int = 0  # among the joint blocks
 
 
 def blend_(image: Attended, text: Attended) -> Tensor:
@@ -41,7 +44,6 @@ class Method(ABC):
     padded: ClassVar[bool] = True  # the negative keeps its padding...
     folds: ClassVar[bool] = True  # ...which may be folded
     shares_image: ClassVar[bool] = True  # else the negative has an image stream of its own
-    eager: ClassVar[bool] = False  # it keeps state, and so cannot be compiled
 
     @abstractmethod
     def guide_(self, parts: Parts, strengths: list[Tensor]) -> None:
@@ -58,6 +60,7 @@ class Method(ABC):
     def begin(self, conditional: list[bool]) -> None:  # noqa: B027  few methods keep state
         """A pipeline call starts, with these rows of its batch conditional."""
 
+    @property
     def guides_text(self) -> bool:
         return False
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...errors import OrthonegError
 from ...guidance.methods import Orthogonal
-from .sd3 import Ends
+from .end_tokens import Ends
 
 AUTOMATIC = -1.0
 NEARLY = 1 + 1e-5  # sigmas pass through float32
@@ -37,10 +37,8 @@ class Concept:
         method, steps = Orthogonal(), len(sigmas) - 1
         if self.start_percent is not None:
             highest = float(sampling.percent_to_sigma(self.start_percent))
-        elif sigmas[0] < 0.99 * float(
-            sampling.sigma_max
-        ):  # img2img or a later stage, which begins past the first steps
-            highest = sigmas[0]
+        elif sigmas[0] < 0.99 * float(sampling.sigma_max):
+            highest = sigmas[0]  # img2img or a later stage, which begins past the first steps
         else:
             highest = sigmas[method.default_start(steps)]
         strength = method.default_strength(steps) if self.strength is None else self.strength

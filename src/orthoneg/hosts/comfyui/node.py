@@ -5,9 +5,9 @@ from typing import Any
 from ...errors import OrthonegError
 from ...guidance.settings import checked_strength
 from .concept import AUTOMATIC, Concept
-from .families import find_family
+from .end_tokens import find_ends
+from .models import find_family
 from .sampling import CONCEPTS, apply_model, sample
-from .sd3 import find_ends
 
 # What a CONDITIONING can carry that would have no effect here.
 LOCAL_OPTIONS = ("area", "mask", "start_percent", "end_percent")
@@ -56,7 +56,7 @@ class OrthogonalNegativeGuidance:
         negative_text: str = "",
         exact: bool = False,
     ) -> tuple[Any]:
-        family = find_family(model.model)
+        family, _ = find_family(model.model)
         alpha = None if strength == AUTOMATIC else checked_strength(strength, "strength, unless it is -1,")
         start = None if start_percent == AUTOMATIC else start_percent
         if not 0 <= (start or 0) < end_percent <= 1:

@@ -1,56 +1,53 @@
-"""Lets the model prepare a negative: it runs with that as its prompt, and stops at its first joint block."""
+"""Has the model prepare a negative, in ComfyUI's own way for a prompt."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from ...engine.patches import Inputs, Patches, unwrapped
+from ...engine.priming import arguments_at_stop
 from ...errors import OrthonegError
-from .blocks import Arguments, Block
+from ...families.base import ComfyUIAdapter, Family
+from .blocks import Block, around_blocks
 from .concept import Concept
-from .families import Family, network_of
 
 
 @dataclass(frozen=True)
-class Call:
+class ModelCall:
     """One call of `BaseModel.apply_model`."""
 
     x: Tensor
     sigma: Tensor
     concat: Tensor | None
     context: Tensor
-    options: dict[str, Any]
-    conds: dict[str, Any]
+    options: Inputs
+    conds: Inputs
 
 
 class Primed(NamedTuple):
     tokens: Tensor  # (length, width)
     vector: Tensor | None  # that modulates it, for each row
-    positions: Tensor | None  # rotations: (batch, 1, length, pairs, 2, 2)
+    positions: tuple[Tensor, ...]  # rotations, (length, pairs, 2, 2), if the text has any
 
 
-class Reached(Exception):
-    pass
+@dataclass(frozen=True)
+class FirstBlock:
+    stop: Callable[[Inputs], Any]
 
-
-class Stop:
-    arguments: Arguments | None = None
-
-    def __call__(self, block: Block, arguments: Arguments) -> Arguments:
-        self.arguments = arguments
-        raise Reached
+    def __call__(self, block: Block, arguments: Inputs) -> Inputs:
+        return self.stop(arguments)
 
     def next_block(self) -> None:
         pass
 
 
-def prime(executor: Any, family: Family, call: Call, concept: Concept) -> Primed:
+def prime(executor: Any, family: Family, adapter: ComfyUIAdapter, call: ModelCall, concept: Concept) -> Primed:
     model, tokens, x = executor.class_obj, concept.tokens, call.x
     if tokens.shape[2:] != call.context.shape[2:]:
         raise OrthonegError("the negative was encoded by another text encoder than the prompt")
-    if family.masks and (mask := concept.options.get("attention_mask")) is not None:
+    if adapter.masks and (mask := concept.options.get("attention_mask")) is not None:
         tokens = tokens[:, mask[0].bool().to(tokens.device)]
     # The model's own treatment of a prompt, such as FLUX.2's padding on the left.
     own = model.extra_conds(
@@ -62,18 +59,20 @@ def prime(executor: Any, family: Family, call: Call, concept: Concept) -> Primed
     if family.image_follows_text:  # it would refine the whole image first
         x = x[..., :2, :2].contiguous()
 
-    stop, options = Stop(), {name: call.options[name] for name in ("rope_options",) if name in call.options}
-    with family.around(network_of(model), options, stop) as options, suppress(Reached):  # noqa: SIM117
-        with torch.compiler.set_stance("force_eager"):
+    def up_to_first_block(stop: Callable[[Inputs], Any]) -> None:
+        options = {name: call.options[name] for name in ("rope_options",) if name in call.options}
+        with Patches() as patches:
+            patches.uncompile(model.diffusion_model)
+            options = around_blocks(adapter, unwrapped(model.diffusion_model), options, FirstBlock(stop), patches)
             executor.original(x, call.sigma, call.concat, context, None, options, **conds)
-    if stop.arguments is None:
-        raise OrthonegError(f"this {family.name} model never calls its block patches, so it cannot be guided")
 
-    length = family.text_length(network_of(model), context.shape[1])
-    positions = stop.arguments.get("pe")
-    if positions is not None:
-        # Where the image follows the text, store them relative to its first token.
-        origin = positions[:, :, length : length + 1].mT
-        positions = positions[:, :, :length] @ origin if family.image_follows_text else positions[:, :, :length]
-    text = stop.arguments["txt" if "txt" in stop.arguments else "img"][0, :length]
-    return Primed(text, stop.arguments["vec"] if family.modulators else None, positions)
+    arguments, length = (
+        arguments_at_stop(up_to_first_block, f"this {family.name} model"),
+        family.padded(context.shape[1]),
+    )
+    positions: tuple[Tensor, ...] = ()
+    if (table := arguments.get("pe")) is not None:
+        own, origin = table[0, 0, :length], table[0, 0, length : length + 1].mT
+        positions = (own @ origin if family.image_follows_text else own,)
+    text = arguments["txt" if "txt" in arguments else "img"][0, :length]
+    return Primed(text, arguments["vec"] if adapter.modulators else None, positions)

@@ -1,6 +1,6 @@
 """Guidance for stock diffusers pipelines."""
 
-from .api import encode, suppress
+from .api import encode, suppress, wrap
 from .embeddings import Embeddings
 
-__all__ = ["Embeddings", "encode", "suppress"]
+__all__ = ["Embeddings", "encode", "suppress", "wrap"]

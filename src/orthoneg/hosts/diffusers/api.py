@@ -1,16 +1,57 @@
-"""`suppress` and `encode`."""
+"""`suppress`, `wrap` and `encode`."""
 
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
-from ...errors import OrthonegError
+from ...engine.patches import Inputs
+from ...errors import NoEffectWarning, OrthonegError
 from ...guidance.methods import Method, find_method
 from ...guidance.settings import Settings
+from .calls import call_defaults, for_each_prompt, layers_of, subclass
+from .compatibility import check_pipeline
 from .concepts import Negatives, parse
 from .embeddings import Embeddings
-from .families import find_family
-from .session import Session, refuse_nesting
-from .setups import check_setup, encode_text
+from .encoding import encode_text
+from .pipeline import PipelineView
+from .session import Session, Used, has_cfg
+
+
+def new_session(
+    pipe: Any,
+    negative: Negatives,
+    strength: float | None = None,
+    start_step: int | None = None,
+    end_step: int | None = None,
+    method: str | Method = "orthogonal",
+    exact: bool = False,
+) -> Session:
+    """Refuses all that can be refused before a call."""
+    view, concepts = PipelineView(pipe), parse(negative, strength)
+    settings = Settings(find_method(method), start_step, end_step, exact)
+    for own in {strength, *(concept.strength for row in concepts.rows for concept in row)} - {None, 0}:
+        settings.method.check_strength(own or 0)
+    check_pipeline(view)
+    return Session(view, concepts, settings)
+
+
+class Block(AbstractContextManager[Used]):
+    def __init__(self, session: Session) -> None:
+        self.manager, self.entered = session.opened(), False
+
+    def __enter__(self) -> Used:
+        self.entered = True
+        return self.manager.__enter__()
+
+    def __exit__(self, *failure: Any) -> bool | None:
+        return self.manager.__exit__(*failure)
+
+    def __del__(self) -> None:
+        if not self.entered:
+            message = "suppress does nothing by itself. Write `with orthoneg.suppress(pipe, negative):`"
+            warnings.warn(message, NoEffectWarning, stacklevel=2)
 
 
 def suppress(
@@ -22,8 +63,10 @@ def suppress(
     end_step: int | None = None,
     method: str | Method = "orthogonal",
     exact: bool = False,
-) -> AbstractContextManager[None]:
+) -> AbstractContextManager[Used]:
     """Keep `negative` out of all that `pipe` draws inside the `with` block.
+
+    The block yields an object whose `settings` are those of its latest call, with the defaults filled in.
 
     Args:
         pipe: A stock diffusers pipeline of a supported family.
@@ -38,18 +81,45 @@ def suppress(
     Raises:
         OrthonegError: An argument is wrong, or the guidance cannot act on this pipeline or call.
     """
-    family = find_family(pipe)
-    concepts = parse(negative, strength)
-    settings = Settings(find_method(method), start_step, end_step, exact)
-    for own in {concept.strength for row in concepts.rows for concept in row if concept.strength}:
-        settings.method.check_strength(own)
-    check_setup(family)
-    refuse_nesting(family)
-    return Session(family, concepts, settings).attached() if concepts else nullcontext()
+    session = new_session(pipe, negative, strength, start_step, end_step, method, exact)
+    session.refuse_nesting()
+    return Block(session)
+
+
+@dataclass(frozen=True, eq=False)
+class NegativePrompt:
+    """The call of a wrapped pipeline."""
+
+    settings: Inputs
+
+    def __call__(self, stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
+        if (negative := arguments.pop("negative_prompt", None)) is None:
+            return stock(pipe, **arguments)
+        session = new_session(pipe, negative, **self.settings)
+        takes_one = "negative_prompt" in call_defaults(pipe) and arguments.get("negative_prompt_embeds") is None
+        if takes_one and has_cfg(session.view, arguments):  # some pipelines apply CFG only when they are given one
+            arguments["negative_prompt"] = for_each_prompt(session.view.adapter.blank_negative or "", arguments)
+        if not session.concepts:
+            return stock(pipe, **arguments)
+        with session.opened():
+            return session.call_pipeline(stock, pipe, arguments)
+
+
+def wrap(pipe: Any, **settings: Any) -> Any:
+    """Return a stand-in for `pipe` whose `negative_prompt` is guided as by `suppress`, whose keywords it takes.
+
+    The two share all their state. A call without `negative_prompt` is the stock call.
+    """
+    new_session(pipe, None, **settings)
+    if any(isinstance(layer, NegativePrompt) for layer in layers_of(type(pipe))):
+        raise OrthonegError("this pipeline is wrapped already; wrap the one that it stands in for")
+    wrapped: Any = object.__new__(subclass(type(pipe), NegativePrompt(settings)))
+    object.__setattr__(wrapped, "__dict__", vars(pipe))
+    return wrapped
 
 
 def encode(pipe: Any, text: str, **options: Any) -> Embeddings:
     """Encode `text` as `pipe` encodes a prompt. `options`, such as `max_sequence_length`, go to its encoder."""
     if not isinstance(text, str):
         raise OrthonegError(f"text must be a string, not {type(text).__name__}")
-    return encode_text(find_family(pipe), text, options)
+    return encode_text(PipelineView(pipe), text, options)

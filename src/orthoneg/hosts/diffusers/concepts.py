@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...errors import OrthonegError
+from ...families.tokens import is_blank
 from ...guidance.settings import checked_strength
 from .embeddings import Embeddings
 
@@ -24,6 +25,16 @@ class Concepts:
 
     def __bool__(self) -> bool:
         return any(self.rows)
+
+    def with_strength(self, default: float) -> "Concepts":
+        rows = [[Concept(text, strength or default) for text, strength in row] for row in self.rows]
+        return Concepts(rows, self.shared)
+
+    def record(self) -> dict[str, Any]:
+        """`strength` is None unless every concept has the same."""
+        strengths = {concept.strength for row in self.rows for concept in row} or {0.0}
+        rows = [[{"text": getattr(text, "text", text), "strength": own} for text, own in row] for row in self.rows]
+        return {"negatives": rows, "strength": strengths.pop() if len(strengths) == 1 else None}
 
     def for_pictures(self, prompts: int, pictures: int) -> list[list[Concept]]:
         if self.shared:
@@ -61,6 +72,7 @@ def parse_row(negative: object, strength: float | None) -> list[Concept]:
         if isinstance(text, Embeddings) and len(text.prompt_embeds) > 1:
             raise OrthonegError("an Embeddings inside a list or a dict must have one row")
         own = checked_strength(own, f"the strength of {text!r}" if isinstance(text, str) else "a strength")
-        if text is not None and (isinstance(text, Embeddings) or text.strip()) and own != 0 and strength != 0:
+        words = text.text if isinstance(text, Embeddings) else text
+        if text is not None and (words is None or not is_blank(words)) and own != 0 and strength != 0:
             concepts.append(Concept(text, strength if own is None else own))
     return concepts

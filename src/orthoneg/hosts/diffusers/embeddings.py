@@ -21,6 +21,7 @@ class Embeddings:
     prompt_embeds: Tensor
     pooled_prompt_embeds: Tensor | None = None
     mask: Tensor | None = None
+    text: str | None = None  # what `encode` was given
 
     def __post_init__(self) -> None:
         tokens = self.prompt_embeds

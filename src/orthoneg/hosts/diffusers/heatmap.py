@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...errors import OrthonegError
 from ...guidance.methods import Method, Parts, blended, find_method
-from .families import find_family
+from .pipeline import PipelineView
 
 
 class Heatmap(Method):
@@ -22,28 +22,21 @@ class Heatmap(Method):
     heat.overlay(image).save("map.png")
     """
 
-    eager = True
-
     def __init__(self, pipe: Any, method: str | Method = "orthogonal") -> None:
         self.method = find_method(method)
-        if self.method.guides_text():
+        if self.method.guides_text:
             raise OrthonegError("this method guides the text, so there is nothing to map on the picture", "--heatmap")
-        self.token_side = find_family(pipe).patch * pipe.vae_scale_factor  # in pixels
-        shared = (
-            "end_tokens",
-            "padded",
-            "folds",
-            "shares_image",
-            "default_strength",
-            "default_start",
-            "check_strength",
+        self.token_side = PipelineView(pipe).adapter.patch * pipe.vae_scale_factor  # in pixels
+        self.conditional: list[bool] = []
+        self.sums: dict[int, Tensor] = {}  # of squares, by the first token of each chunk
+        own = vars(Heatmap).keys() | vars(self).keys()
+        vars(self).update(
+            {name: getattr(self.method, name) for name in vars(Method) if name[0] != "_" and name not in own}
         )
-        vars(self).update({name: getattr(self.method, name) for name in shared})
-        self.begin([])
 
     def begin(self, conditional: list[bool]) -> None:
-        self.conditional = conditional
-        self.sums: dict[int, Tensor] = {}  # of squares, by the first token of each chunk
+        self.conditional, self.sums = conditional, {}
+        self.method.begin(conditional)
 
     def guide_(self, parts: Parts, strengths: list[Tensor]) -> None:
         plain = blended(parts.image, parts.prompt)

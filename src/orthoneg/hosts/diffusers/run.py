@@ -1,22 +1,34 @@
 """One call of a pipeline: its schedule, its negatives, and which calls of the transformer to guide."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from ...engine.outcome import Core, Outcome
+from ...engine.patches import compiled_parts, uncompiled
+from ...engine.stream import CachedKeys, Stream, keys_by_block
+from ...engine.texts import Text
 from ...errors import OrthonegError
-from ...guidance.attention import Rule
+from ...guidance.attention import Guidance, Words
 from ...guidance.kernels import wide
+from ...guidance.methods import name_of
 from ...guidance.settings import Settings
+from .blocks import attach, prepare
+from .compatibility import step_cache
+from .compiling import keep_graphs_apart
 from .concepts import Concepts
 from .embeddings import Embeddings
-from .family import Call, Family, Prepared, Report
-from .setups import encode_text, has_step_cache, is_compiled
+from .encoding import encode_text, options_of
+from .end_tokens import PromptEnds
+from .modulation import Modulation
+from .pipeline import Call, PipelineView
+from .processor import replace_cores
 from .two_branch import two_branch_forward
 
 COMPILED_LENGTHS = 64  # a compiled model gets negatives padded to a multiple of this, so that few shapes occur
+
+Negatives = list[list[tuple[Embeddings, Text]]]  # for each concept, one for each row
 
 
 def current_step(scheduler: Any) -> int:
@@ -28,97 +40,119 @@ def current_step(scheduler: Any) -> int:
 class Run:
     """Made at the first call of the transformer, before that runs: all that can be refused is refused here."""
 
-    def __init__(self, family: Family, concepts: Concepts, settings: Settings, call: Call) -> None:
-        self.family, self.settings = family, settings
-        scheduler = family.pipe.scheduler
-        steps = -(-len(scheduler.timesteps) // scheduler.order)
-        self.window = settings.window(steps, current_step(scheduler))
-        self.default_strength = settings.method.default_strength(steps)
-        family.check(call)
-
-        pictures = sum(family.guided_rows(call))
-        if not pictures:
+    def __init__(self, view: PipelineView, concepts: Concepts, settings: Settings, call: Call) -> None:
+        self.view, self.settings, method, scheduler = view, settings, settings.method, view.pipe.scheduler
+        self.timesteps: list[float] = scheduler.timesteps[:: scheduler.order].tolist()
+        self.window = settings.window(len(self.timesteps), current_step(scheduler))
+        if reason := view.adapter.check(view.transformer, call.inputs):
+            raise OrthonegError(f"cannot guide {view.family.name} {reason}")
+        if view.family.attention == "cached" and method.guides_text:
+            raise OrthonegError(f"{view.family.name} caches its text rows, so no method can guide them")
+        if not (pictures := sum(view.guided_rows(call))):
             raise OrthonegError("the pipeline's first call of the transformer has no conditional row to guide")
-        self.rows = concepts.for_pictures(count_prompts(call.request) or pictures, pictures)
-        settings.method.begin(family.guided_rows(call))
-        self.cached = has_step_cache(family.transformer)
-        self.multiple = COMPILED_LENGTHS if is_compiled(family) else 1
-        # A foreign processor may never reach our attention. Trying it in the first step finds out before sampling.
-        self.untried = any(not type(a.processor).__module__.startswith("diffusers.") for a in family.attentions())
-        self.acted = False
+        self.concepts = concepts.with_strength(method.default_strength(len(self.timesteps)))
+        self.rows = self.concepts.for_pictures(count_prompts(call.request) or pictures, pictures)
+        self.ends = PromptEnds(view, call) if view.family.end_tokens else None
+        method.begin(view.guided_rows(call))
 
-        prompt = family.prompt_embeds(call.inputs)
+        self.cache, self.outcome = step_cache(view.transformer), Outcome()
+        parts = {module for module, _ in compiled_parts(view.pipe.transformer)}
+        self.traced = uncompiled(call.forward) is not call.forward or bool(
+            parts & {view.transformer, view.pipe.transformer}
+        )
+        self.compiled = [view.transformer] if self.traced else [block for block in view.blocks() if block in parts]
+        # A foreign processor may never reach our attention. Trying it in the first step finds out before sampling.
+        self.untried = any(not type(a.processor).__module__.startswith("diffusers.") for a in view.attentions())
+
+        prompt, options = view.prompt_embeds(call.inputs), options_of(view, call)
         self.embeddings: dict[str | Embeddings, Embeddings] = {}
-        padded = settings.method.padded
         for text in dict.fromkeys(concept.text for row in self.rows for concept in row):
-            embeddings = encode_text(family, text, family.options(call), padded) if isinstance(text, str) else text
+            embeddings = encode_text(view, text, options, method.padded) if isinstance(text, str) else text
             if embeddings.prompt_embeds.shape[2:] != prompt.shape[2:]:
                 raise OrthonegError(
                     f"the negative's tokens have the shape {tuple(embeddings.prompt_embeds.shape[2:])}, "
                     f"but the prompt's have {tuple(prompt.shape[2:])}"
                 )
-            self.embeddings[text] = embeddings.like(prompt) if padded else embeddings.like(prompt).unpadded()
-        self.prepared = self.prepare(call)
+            self.embeddings[text] = embeddings.like(prompt) if method.padded else embeddings.like(prompt).unpadded()
+        self.texts = self.prepare(call)
 
-    def uncompiled(self, wanted: bool = True) -> AbstractContextManager[Any]:
-        return torch.compiler.set_stance("force_eager") if wanted and self.multiple > 1 else nullcontext()
+    def record(self) -> dict[str, Any]:
+        window = {"steps": len(self.timesteps), "start_step": self.window.start, "end_step": self.window.stop}
+        return {
+            "method": name_of(self.settings.method),
+            **self.concepts.record(),
+            **window,
+            "exact": self.settings.exact,
+        }
 
-    def prepare(self, call: Call) -> dict[str | Embeddings, Prepared]:
-        method, prepared = self.settings.method, {}
-        with self.uncompiled():
-            for key, embeddings in self.embeddings.items():
-                one = self.family.prepare(call, embeddings, exact=self.settings.exact or not method.folds)
-                prepared[key] = one if method.end_tokens else replace(one, text=replace(one.text, counted=None))
-        return prepared
+    def prepare(self, call: Call) -> dict[str | Embeddings, Text]:
+        method = self.settings.method
+        fold = method.folds and not self.settings.exact
+        texts = {key: prepare(self.view, call, embeddings, fold) for key, embeddings in self.embeddings.items()}
+        return texts if method.end_tokens else {key: replace(text, counted=None) for key, text in texts.items()}
 
     def forward(self, call: Call, step: int) -> Any:
-        flags = self.family.guided_rows(call)
-        active = step in self.window
-        # Step caches keep the shapes of earlier steps, so with one the negatives ride through all, at strength 0.
-        if not any(flags) or not (active or self.cached or self.untried):
+        view, guided = self.view, step in self.window
+        # diffusers' step caches keep the shapes of earlier steps, so there the negatives join all steps, at strength 0.
+        if not any(view.guided_rows(call)) or not (guided or self.cache == "attention" or self.untried):
             return call.forward(**call.inputs)
-        if self.family.varies_by_step():
-            self.prepared = self.prepare(call)
-        negatives, rule = self.arrange(call, flags, active)
-        report: Report
-        if rule.method.shares_image:
-            with (
-                self.family.guiding(call, negatives, rule, self.multiple) as report,
-                self.uncompiled(rule.method.eager),
-            ):
-                output = call.forward(**call.inputs)
-        else:
-            output, report = two_branch_forward(self.family, call, negatives, rule)
-
+        if view.adapter.varies_by_step(view.transformer.config):
+            self.texts = self.prepare(call)
+        forward = self.one_stream if self.settings.method.shares_image else self.two_streams
+        output, core = forward(call, *self.arrange(call, step))
         self.untried = False
-        self.acted |= active and report.acted
-        if not self.cached and (report.missed or not report.acted):
-            kinds = sorted({type(attention.processor).__name__ for attention in self.family.attentions()})
-            raise OrthonegError(
-                "the negative could not act: a block's attention never reached torch's scaled_dot_product_attention "
-                f"with the whole sequence. Its attention processors are {', '.join(kinds)}; use the stock ones."
-            )
-        if step == self.window[-1] and not self.acted:
-            raise OrthonegError("the negative could not act: the step cache skipped every guided step")
+        kinds = ", ".join(sorted({type(attention.processor).__name__ for attention in view.attentions()}))
+        advice = f"It must call torch's scaled_dot_product_attention with the whole sequence; check {kinds}."
+        self.outcome.note(core, guided, self.cache, advice)
         return output
 
-    def arrange(self, call: Call, flags: list[bool], active: bool) -> tuple[list[list[Prepared]], Rule]:
+    def arrange(self, call: Call, step: int) -> tuple[Negatives, Guidance]:
         """For each concept, a negative and a strength for each row. A row without one borrows tokens, at strength 0."""
+        flags, prompt = self.view.guided_rows(call), self.view.prompt_embeds(call.inputs)
         if sum(flags) != len(self.rows):
             raise OrthonegError(f"the batch changed from {len(self.rows)} to {sum(flags)} pictures while sampling")
         pictures = iter(self.rows)
         rows = [next(pictures) if flag else [] for flag in flags]
-        prompt = self.family.prompt_embeds(call.inputs)
         negatives, strengths = [], []
         for slot in range(max(map(len, rows))):
             concepts = [row[slot] if slot < len(row) else None for row in rows]
             spare = next(concept for concept in concepts if concept)
-            negatives.append([self.prepared[(concept or spare).text] for concept in concepts])
-            values = tuple((c.strength or self.default_strength) if c and active else 0.0 for c in concepts)
+            keys = [(concept or spare).text for concept in concepts]
+            negatives.append([(self.embeddings[key], self.texts[key]) for key in keys])
+            values = tuple(concept.strength if concept and step in self.window else 0.0 for concept in concepts)
             if values not in call.memo:  # copying to a GPU waits for it, so do it once
                 call.memo[values] = prompt.new_tensor(values, dtype=wide(prompt.dtype)).view(-1, 1, 1, 1)
             strengths.append(call.memo[values])
-        return negatives, Rule(self.settings.method, strengths)
+        return negatives, Guidance(self.settings.method, strengths, step, self.timesteps[step])
+
+    def words(self, call: Call) -> Words | None:
+        return self.ends.words(self.view.prompt_embeds(call.inputs)) if self.ends else None
+
+    def two_streams(self, call: Call, negatives: Negatives, guidance: Guidance) -> tuple[Any, Core]:
+        return two_branch_forward(self.view, call, negatives, guidance, self.words(call))
+
+    def one_stream(self, call: Call, negatives: Negatives, guidance: Guidance) -> tuple[Any, Core]:
+        view, length = self.view, self.view.prompt_length(call.inputs)
+        texts = [[text for _, text in rows] for rows in negatives]
+        core: Core
+        with call.patches as patches:
+            if view.family.attention == "cached":
+                call.memo["keys"] = call.memo.get("keys") or keys_by_block(texts)
+                core = CachedKeys(call.memo["keys"], guidance, length)
+            else:
+                multiple = COMPILED_LENGTHS if self.compiled else 1
+                core = Stream(texts, guidance, view.adapter.text_first, length, self.words(call), multiple)
+                attach(core, view, patches, self.traced)
+                if norms := view.text_norms():
+                    pooled: list[list[Any]] = [[row.pooled_prompt_embeds for row, _ in rows] for rows in negatives]
+                    modulation = Modulation([torch.cat(rows) for rows in pooled], core.layout, bool(self.compiled))
+                    modulation.attach(view.transformer.time_text_embed, norms, patches)
+            replace_cores(view.attentions(), core, patches)
+            keep_graphs_apart(self.compiled, patches)
+            if self.untried and self.traced:  # a traced model cannot tell which of its blocks missed us
+                patches.uncompile(view.pipe.transformer)
+                return uncompiled(call.forward)(**call.inputs), core
+            return call.forward(**call.inputs), core
 
 
 def count_prompts(request: dict[str, Any]) -> int | None:

@@ -1,139 +1,148 @@
-"""Watches a pipeline for the length of a `with` block, and hands each call of its transformer to a Run."""
+"""One `with` block: follows each call of its pipeline, and hands that call's transformer to a Run."""
 
+import threading
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from copy import copy
+from dataclasses import dataclass
 from typing import Any
-from weakref import WeakSet
 
 import torch
 from diffusers.hooks import HookRegistry
 
-from ...errors import OrthonegError
+from ...engine.patches import Inputs, Patches, by_name, parameter_names
+from ...errors import NoEffectWarning, OrthonegError
+from ...families.tokens import is_blank
+from ...guidance.methods import name_of
 from ...guidance.settings import Settings
-from ..patching import Inputs, by_name, parameter_names, shadowed
+from .calls import call_defaults, layers_of, subclass
+from .compatibility import check_pipeline
 from .concepts import Concepts
-from .family import Call, Family
+from .gate import Gate
+from .pipeline import Call, PipelineView
 from .run import Run, current_step
-from .setups import check_setup
 
-GUIDED: WeakSet[Any] = WeakSet()  # transformers that are inside a `with` block now
-
-
-class Entry:
-    """Sits where `Module.compile` puts itself: outside a module's hooks, offloading and compiled code."""
-
-    def __init__(self, module: Any, handler: Callable[..., Any]) -> None:
-        self.compiled = module._compiled_call_impl is not None
-        self.forward = module._compiled_call_impl or module._call_impl
-        self.handler = handler
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.handler(self.forward, args, kwargs)
+SESSIONS: dict[int, "Session"] = {}  # by the id of a pipeline's attributes, which `wrap` shares
 
 
-def refuse_nesting(family: Family) -> None:
-    if family.transformer in GUIDED:
-        raise OrthonegError(
-            "this transformer is already inside a suppress block. "
-            "Give one block all the concepts: in one string, or in a dict with a strength for each."
-        )
+@dataclass
+class Used:
+    """What a `with suppress(...)` block yields."""
+
+    settings: dict[str, Any] | None = None  # of its latest call, with the defaults filled in
+
+
+def through_session(stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
+    session = SESSIONS.get(id(vars(pipe)))  # a copy of the pipeline has none
+    return session.call_pipeline(stock, pipe, arguments) if session else stock(pipe, **arguments)
+
+
+def has_cfg(view: PipelineView, arguments: Inputs) -> bool:
+    if view.adapter.cfg == "guider":
+        return bool(getattr(getattr(view.pipe, "guider", None), "num_conditions", 1) > 1)
+    scale = (call_defaults(view.pipe) | arguments).get(view.adapter.cfg_scale or view.adapter.guidance)
+    return scale is not None and scale > view.adapter.cfg_off
+
+
+def note_request(view: PipelineView, request: Inputs, patches: Patches) -> None:
+    """Keep in `request` what the pipeline first passes to its encoder: the prompt comes before CFG's negative."""
+    owner, name = view.adapter.encoder(view.pipe)
+    encode = getattr(owner, name)
+
+    def noting(*args: Any, **kwargs: Any) -> Any:
+        if not request:
+            given = by_name(parameter_names(getattr(encode, "__func__", encode)), args, kwargs)
+            request.update({key: copy(value) if isinstance(value, list) else value for key, value in given.items()})
+        return encode(*args, **kwargs)
+
+    patches.shadow(owner, name, noting)
 
 
 class Session:
-    def __init__(self, family: Family, concepts: Concepts, settings: Settings) -> None:
-        self.family, self.concepts, self.settings = family, concepts, settings
-        self.watch = ExitStack()
-        self.entry: Entry | None = None
-        self.context: str | None = None
-        self.latest_request: Inputs = {}
-        self.busy = False  # inside a call of the transformer
-        # The pipeline call in progress:
+    def __init__(self, view: PipelineView, concepts: Concepts, settings: Settings) -> None:
+        self.view, self.concepts, self.settings = view, concepts, settings
+        self.used, self.at_gate = Used(), Patches()
+        self.opener, self.called = 0, False
+        # The call of the pipeline in progress:
+        self.caller: int | None = None
         self.run: Run | None = None
-        self.timesteps: Any = None
         self.request: Inputs = {}
         self.memo: dict[Any, Any] = {}
-        self.index: int | None = None
-        self.repeat = 0
+        self.timesteps: Any = None
+        self.index, self.repeat = -1, 0
+
+    def refuse_nesting(self) -> None:
+        if id(vars(self.view.pipe)) in SESSIONS:
+            raise OrthonegError(
+                "this pipeline is already inside a suppress block. "
+                "Give one block all the concepts: in one string, or in a dict with a strength for each."
+            )
 
     @contextmanager
-    def attached(self) -> Iterator[None]:
-        refuse_nesting(self.family)
-        model = self.family.transformer
-        owner, name = self.family.encoder()
-        with ExitStack() as stack:
-            GUIDED.add(model)
-            stack.callback(GUIDED.discard, model)
-            stack.enter_context(shadowed(owner, name, self.noting_requests(getattr(owner, name))))
-            stack.enter_context(self.watch)
-            stack.callback(self.clear_step_caches)
-            self.watch_transformer()
-            yield
-            if self.run is None and not self.is_watching():
-                raise OrthonegError("the transformer was replaced or compiled inside the block, and went unguided")
-
-    def is_watching(self) -> bool:
-        return self.entry is not None and vars(self.family.pipe.transformer).get("_compiled_call_impl") is self.entry
-
-    def watch_transformer(self) -> None:
-        """Runs again before each pipeline call, as the transformer may have been compiled or replaced since."""
-        if self.is_watching():
+    def opened(self) -> Iterator[Used]:
+        pipe, kind, key = self.view.pipe, type(self.view.pipe), id(vars(self.view.pipe))
+        if not self.concepts:
+            yield Used({"method": name_of(self.settings.method), **self.concepts.record()})
             return
-        self.watch.close()
-        outer, model = self.family.pipe.transformer, self.family.transformer
-        self.entry = Entry(outer, self.call_transformer)
-        self.watch.enter_context(shadowed(outer, "_compiled_call_impl", self.entry))
-        if hasattr(model, "cache_context"):
-            self.watch.enter_context(shadowed(model, "cache_context", self.noting_context(model.cache_context)))
+        self.refuse_nesting()
+        self.opener = threading.get_ident()
+        with Patches() as patches, patches:
+            patches.undos += [lambda: SESSIONS.pop(key, None), lambda: object.__setattr__(pipe, "__class__", kind)]
+            patches.undos.append(self.at_gate.undo)
+            SESSIONS[key] = self
+            if layers_of(kind)[-1:] != (through_session,):
+                pipe.__class__ = subclass(kind, through_session)
+            Gate.join(pipe.transformer, self, self.at_gate)
+            yield self.used
+        if not self.called:
+            message = "the pipeline given to suppress was not called inside the block, so nothing was guided"
+            warnings.warn(message, NoEffectWarning, stacklevel=4)
 
-    def noting_requests(self, encode: Callable[..., Any]) -> Callable[..., Any]:
-        def encode_prompt(*args: Any, **kwargs: Any) -> Any:
-            if not self.busy:
-                self.watch_transformer()
-                request = by_name(parameter_names(getattr(encode, "__func__", encode)), args, kwargs)
-                self.latest_request = {k: copy(v) if isinstance(v, list) else v for k, v in request.items()}
-            return encode(*args, **kwargs)
+    def call_pipeline(self, stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
+        if self.caller == threading.get_ident():  # a subclass that calls itself, or two layers of ours
+            return stock(pipe, **arguments)
+        self.called = True
+        check_pipeline(self.view)
+        texts = arguments.get("negative_prompt")
+        named = not all(map(is_blank, [texts] if isinstance(texts, str) else texts or []))
+        if named and not has_cfg(self.view, arguments):
+            message = "without CFG the pipeline ignores negative_prompt. Add it to suppress, or use orthoneg.wrap."
+            warnings.warn(message, NoEffectWarning, stacklevel=4)
+        self.at_gate.undo()  # the transformer may have been compiled or replaced since the block opened
+        Gate.join(pipe.transformer, self, self.at_gate)
+        with Patches() as patches, patches:
+            patches.undos.append(self.end_call)
+            self.caller, self.request = threading.get_ident(), {}
+            note_request(self.view, self.request, patches)
+            result = stock(pipe, **arguments)
+            if self.run is None:
+                raise OrthonegError(
+                    f"the picture went unguided: the call of {type(pipe.transformer).__name__} never passed through "
+                    "torch.nn.Module's. It may override __call__, or have been replaced during the pipeline's call."
+                )
+            self.run.outcome.check()
+            return result
 
-        return encode_prompt
+    def end_call(self) -> None:
+        if self.run is not None and self.run.cache == "attention":  # cut short, it would keep the negatives' tokens
+            HookRegistry.check_if_exists_or_initialize(self.view.transformer).reset_stateful_hooks()
+        self.caller, self.run, self.request, self.memo = None, None, {}, {}
 
-    def noting_context(self, cache_context: Callable[..., Any]) -> Callable[..., Any]:
-        @contextmanager
-        def noted(name: str, *args: Any, **kwargs: Any) -> Iterator[None]:
-            self.context = name
-            try:
-                with cache_context(name, *args, **kwargs):
-                    yield
-            finally:
-                self.context = None
-
-        return noted
-
-    def call_transformer(self, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: Inputs) -> Any:
-        inputs = by_name(parameter_names(type(self.family.transformer).forward), args, kwargs)
-        scheduler = self.family.pipe.scheduler
+    def call_transformer(self, gate: Gate, args: tuple[Any, ...], kwargs: Inputs) -> Any:
         if torch.is_grad_enabled():
             raise OrthonegError("guidance carries no gradients: call the transformer under torch.no_grad()")
-        fresh = self.run is None or scheduler.timesteps is not self.timesteps  # each pipeline call sets new ones
-        if fresh:
-            check_setup(self.family)
-            self.run, self.timesteps, self.memo = None, scheduler.timesteps, {}
-            self.request, self.latest_request = self.latest_request, {}
-        index = scheduler.step_index
-        self.repeat, self.index = (self.repeat + 1 if index == self.index and not fresh else 0), index
-        if (index or 0) >= len(self.timesteps) or (self.family.always_encodes and not self.request):
-            raise OrthonegError(
-                "the transformer was called by something other than the pipeline given to suppress, "
-                "such as a second pipeline that shares it. Give suppress the pipeline that you call."
-            )
-        call = Call(forward, inputs, self.context, self.repeat, self.request, self.memo)
-        self.busy = True
-        try:
-            self.run = self.run or Run(self.family, self.concepts, self.settings, call)
+        scheduler = self.view.pipe.scheduler
+        if self.run is not None and scheduler.timesteps is not self.timesteps:  # a subclass samples a second time
+            self.run.outcome.check()
+            self.run = None
+        if self.run is None:
+            self.timesteps, self.memo, self.index = scheduler.timesteps, {}, -1
+        self.repeat, self.index = self.repeat + 1 if scheduler.step_index == self.index else 0, scheduler.step_index
+        inputs = by_name(parameter_names(type(self.view.transformer).forward), args, kwargs)
+        call = Call(gate.forward, inputs, gate.context, self.repeat, dict(self.request), self.memo)
+        with call.patches:
+            if self.run is None:
+                self.run = Run(self.view, self.concepts, self.settings, call)
+                self.used.settings = self.run.record()
             return self.run.forward(call, current_step(scheduler))
-        finally:
-            self.busy = False
-
-    def clear_step_caches(self) -> None:
-        """A call that was cut short leaves them holding tensors with the negatives' tokens in them."""
-        if self.run is not None and self.run.cached:
-            HookRegistry.check_if_exists_or_initialize(self.family.transformer).reset_stateful_hooks()

@@ -1,0 +1,106 @@
+"""A family's transformer at its real width, with random weights, and random inputs of the real shapes."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import diffusers
+import torch
+from accelerate import init_empty_weights
+from torch import Tensor
+
+from ...families.base import Family, Inputs, Shape
+from ...hosts.diffusers import Embeddings
+from ...hosts.diffusers.pipeline import Call, PipelineView
+
+PROMPT_TOKENS = 30
+PADDING_KINDS = 32  # flan-t5-base's padding folds to about this many tokens, and the random padding is made to
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a family's `Shape.inputs` builds from."""
+
+    rows: int
+    height: int  # in tokens
+    width: int
+    text: int
+    like: Tensor
+
+    @property
+    def image(self) -> int:
+        return self.height * self.width
+
+    def random(self, *shape: int) -> Tensor:
+        return torch.randn(shape).to(self.like)
+
+    def ids(self, count: int, axes: int) -> Tensor:
+        return torch.zeros(count, axes, device=self.like.device)
+
+    def places(self, count: int) -> Tensor:
+        return torch.arange(count, device=self.like.device).expand(self.rows, -1)
+
+    def valid(self, more: int = 0) -> Tensor:
+        """True on the prompt's own tokens, and on `more` after the text."""
+        places = self.places(self.text + more)
+        return (places < PROMPT_TOKENS) | (places >= self.text)
+
+    def common(self, config: Any, *text_features: int) -> Inputs:
+        return {
+            "hidden_states": self.random(self.rows, self.image, config.in_channels),
+            "encoder_hidden_states": self.random(self.rows, self.text, *text_features),
+            "timestep": self.like.new_full((self.rows,), 0.5),
+        }
+
+    def with_ids(self, config: Any) -> Inputs:
+        axes = len(config.axes_dims_rope)
+        ids = {"img_ids": self.ids(self.image, axes), "txt_ids": self.ids(self.text, axes)}
+        return self.common(config, config.joint_attention_dim) | ids
+
+    def pooled(self, config: Any) -> Inputs:
+        return {"pooled_projections": self.random(self.rows, config.pooled_projection_dim)}
+
+
+def block_counts(shape: Shape, wanted: int | None) -> dict[str, int]:
+    """About `wanted` blocks, of each kind in the real proportion."""
+    total = sum(shape.blocks.values())
+    counts = {name: round(count * (wanted or total) / total) for name, count in shape.blocks.items()}
+    first = next(iter(counts))
+    return counts | {first: max(1, counts[first])}
+
+
+def fill_randomly(model: Any, like: Tensor) -> Any:
+    """Give a model that has no weights yet some, with the device and dtype of `like`."""
+    weights = {}
+    for name, empty in model.named_parameters():
+        wide = set(name.split(".")) & set(model._keep_in_fp32_modules or ())
+        weight = torch.empty(empty.shape, dtype=torch.float32 if wide else like.dtype, device=like.device)
+        bound = empty.shape[-1] ** -0.5
+        weights[name] = weight.fill_(1) if "norm" in name and empty.ndim == 1 else weight.uniform_(-bound, bound)
+    model.load_state_dict(weights, assign=True, strict=False)
+    return model.to(like.device).eval().requires_grad_(False)
+
+
+def random_negative(view: PipelineView, s: Sizes, inputs: Inputs, words: int) -> Embeddings:
+    """SD3's has words and padding in both its CLIP and its T5 part. CLIP's padding is taken not to fold."""
+    padding, start = view.family.padding, view.family.shape.clip_tokens
+    length, features = words if padding == "dropped" else s.text, view.prompt_embeds(inputs).shape[2:]
+    places = s.places(length)[0]
+    real = (places < words) | ((places >= start) & (places < start + words))
+    tokens = s.random(length, *features)
+    repeated = ~real & (places >= start)
+    tokens[repeated] = s.random(PADDING_KINDS, *features)[places[repeated] % PADDING_KINDS]
+    pooled = inputs.get("pooled_projections")
+    return Embeddings(tokens[None], None if pooled is None else -pooled[:1], None if padding == "kept" else real[None])
+
+
+def random_call(family: Family, blocks: dict[str, int], s: Sizes, words: int) -> tuple[PipelineView, Call, Embeddings]:
+    with init_empty_weights(include_buffers=False):
+        transformer = getattr(diffusers, family.shape.model)(**family.shape.config | blocks)
+    pipe = SimpleNamespace(transformer=fill_randomly(transformer, s.like), do_classifier_free_guidance=False)
+    pipe.tokenizer_max_length = family.shape.clip_tokens
+    view = PipelineView(pipe, family.diffusers.pipelines[0])
+    inputs = family.shape.inputs(s, transformer.config) | {"return_dict": False}
+    prompt = Embeddings(view.prompt_embeds(inputs), mask=s.valid())
+    call = Call(transformer, inputs, request={"prompt_embeds": prompt.prompt_embeds})
+    return view, call, random_negative(view, s, inputs, words)

@@ -1,0 +1,168 @@
+"""Times one step of the transformer, plain and in each form of guidance, in turns within one run."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import diffusers
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+from tqdm import tqdm
+
+from ...engine.patches import Inputs, Patches, by_name, parameter_names
+from ...engine.priming import arguments_at_stop
+from ...generate.drawing import arguments, with_defaults
+from ...generate.request import Request
+from ...guidance.methods import Orthogonal
+from ...guidance.settings import Settings
+from ...hosts.diffusers import Embeddings
+from ...hosts.diffusers.concepts import parse
+from ...hosts.diffusers.gate import SLOT
+from ...hosts.diffusers.pipeline import Call, PipelineView
+from ...hosts.diffusers.run import Run
+from ...hosts.diffusers.session import note_request
+from ...loading.pipelines import Model
+
+Step = Callable[[], Any]
+STRENGTH = 4.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    form: str
+    seconds: float  # the median
+    ratio: float  # the median, over the rounds, of its time over the stock step's in that round
+    lowest: float
+    highest: float
+    flops: float  # over the stock step's
+    peak_bytes: int  # with the transformer's weights
+    memory: float  # over the stock step's
+
+
+@dataclass(frozen=True)
+class SpeedReport:
+    timings: list[Timing]
+    negative_tokens: int  # that are computed by default
+    preparation: float  # seconds, once a picture: projecting and folding the negative
+    folding_error: float | None  # ‖default − exact‖ / ‖exact − stock‖
+
+
+def first_call(model: Model, request: Request, rows: int) -> tuple[PipelineView, Call]:
+    """Start a real picture without CFG, and stop at its first call of the transformer."""
+    view, noted = PipelineView(model.pipe), Inputs()
+    given = arguments(model, [with_defaults(model, request, None)], None) | {"num_images_per_prompt": rows}
+    given |= {view.adapter.cfg_scale: 0.0} if view.adapter.cfg_scale in given else {}
+    names = parameter_names(type(view.transformer).forward)
+
+    def up_to_transformer(stop: Callable[[Inputs], Any]) -> None:
+        with Patches() as patches:
+            note_request(view, noted, patches)
+            patches.shadow(view.pipe.transformer, SLOT, lambda *args, **kwargs: stop(by_name(names, args, kwargs)))
+            model.pipe(**given)
+
+    inputs = arguments_at_stop(up_to_transformer, type(model.pipe).__name__)
+    uncached = {name: value for name, value in inputs.items() if not name.startswith("kv_cache")}
+    return view, Call(model.pipe.transformer, uncached, request=noted)
+
+
+def exact_and_default(view: PipelineView, call: Call, negative: Embeddings, **window: int) -> list[tuple[Run, Call]]:
+    calls = {exact: replace(call, memo={}) for exact in (True, False)}
+    concepts = parse(negative, STRENGTH)
+    return [(Run(view, concepts, Settings(Orthogonal(), **window, exact=x), own), own) for x, own in calls.items()]
+
+
+@contextmanager
+def clock(device: torch.device) -> Iterator[list[float]]:
+    def now() -> float:
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        return time.perf_counter()
+
+    seconds: list[float] = []
+    start = now()
+    yield seconds
+    seconds.append(now() - start)
+
+
+def count_flops(step: Step, model: nn.Module) -> tuple[int, Tensor]:
+    def attention(q: Any, k: Any, v: Any, *_: Any, **__: Any) -> int:
+        return sdpa_flop_count(q, k, v)
+
+    mapping = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: attention}
+    with Patches() as patches, FlopCounterMode(display=False, custom_mapping=mapping) as counter:
+        patches.uncompile(model)
+        output = step()[0]
+    return counter.get_total_flops(), output[0].float()
+
+
+def peak_bytes(step: Step, device: torch.device) -> int:
+    """Above what was allocated before the step."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        step()
+        return torch.cuda.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else it reports each start and stop
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        step()
+    events = sorted((e.start_ns(), e.nbytes()) for e in profile.kineto_results.events() if e.name() == "[memory]")
+    return max(accumulate(size for _, size in events), default=0)
+
+
+@torch.no_grad()
+def measure(view: PipelineView, call: Call, negative: Embeddings, forms: list[str], rounds: int) -> SpeedReport:
+    device, scheduler = view.prompt_embeds(call.inputs).device, diffusers.FlowMatchEulerDiscreteScheduler()
+    scheduler.set_timesteps(3)
+    with Patches() as patches, clock(device) as preparation:
+        patches.shadow(view.pipe, "scheduler", scheduler)
+        (exact, exact_call), (default, default_call) = exact_and_default(view, call, negative, start_step=1, end_step=2)
+    stock = partial(call.forward, **call.inputs)
+    steps: dict[str, Step] = {
+        "stock": stock,
+        "unguided": partial(default.forward, default_call, 0),
+        "default": partial(default.forward, default_call, 1),
+        "exact": partial(exact.forward, exact_call, 1),
+        "two-branch": lambda: exact.two_streams(exact_call, *exact.arrange(exact_call, 1))[0],
+        "cfg": lambda: [stock(), stock()][0],
+    }
+    wanted = {"stock", *forms} - (set() if view.adapter.text_norms else {"two-branch"})
+    steps = {name: step for name, step in steps.items() if name in wanted}
+    timings, outputs = time_steps(steps, rounds, device, view.pipe.transformer, bool(default.compiled))
+    error = None
+    if {"default", "exact"} <= wanted:
+        error = float((outputs["default"] - outputs["exact"]).norm() / (outputs["exact"] - outputs["stock"]).norm())
+    return SpeedReport(timings, len(default.texts[negative].tokens), preparation[0] / 2, error)
+
+
+def time_steps(
+    steps: dict[str, Step], rounds: int, device: torch.device, model: nn.Module, compiled: bool
+) -> tuple[list[Timing], dict[str, Tensor]]:
+    flops, outputs, peaks, weights = {}, {}, {}, sum(parameter.nbytes for parameter in model.parameters())
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    with tqdm(total=len(steps) * (rounds + 1), desc="timing", leave=False, disable=None) as bar:
+        for name, step in steps.items():
+            if compiled:
+                step()
+            peaks[name] = weights + peak_bytes(step, device)  # this warms up too
+            flops[name], outputs[name] = count_flops(step, model)
+            bar.update()
+        for turn in range(rounds):
+            for name in list(steps)[:: -1 if turn % 2 else 1]:  # back and forth, so that drift favours none
+                with clock(device) as seconds:
+                    steps[name]()
+                times[name] += seconds
+                bar.update()
+    timings = []
+    for name, own in times.items():
+        ratios = [seconds / stock for seconds, stock in zip(own, times["stock"], strict=True)]
+        spread = statistics.median(ratios), min(ratios), max(ratios)
+        work, memory = flops[name] / flops["stock"], peaks[name] / peaks["stock"]
+        timings.append(Timing(name, statistics.median(own), *spread, work, peaks[name], memory))
+    return timings, outputs

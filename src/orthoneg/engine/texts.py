@@ -1,0 +1,85 @@
+"""A negative's tokens as they enter the joint blocks, and how rows of unequal length share a batch."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..guidance.attention import Negative, Words, as_bias
+from ..guidance.folding import BUCKET, FOLDED_DTYPES, fold
+from ..guidance.kernels import MASKED, wide
+
+
+@dataclass(frozen=True)
+class Text:
+    tokens: Tensor  # (length, width)
+    positions: tuple[Tensor, ...] = ()  # rotary tables, each (length, features)
+    real: Tensor | None = None  # (length,), false on padding; None if that is unknown
+    bias: Tensor | None = None  # (length,), added to every query's scores for these tokens
+    own_bias: Tensor | None = None  # (length, length), in place of `bias` for the text's own queries
+    counted: Tensor | None = None  # (length,), false where a value is left out of Z⁻_I2T
+    relative: bool = False  # its positions are relative to the first image token
+
+    def prepared(self, fold: bool, end_tokens: bool) -> "Text":
+        text = self.folded() if fold and self.tokens.dtype in FOLDED_DTYPES else self
+        return replace(text, counted=text.real) if end_tokens else text
+
+    def with_mask_as_bias(self) -> "Text":
+        """For a model that adds 1 to the scores between real tokens, the image's among them."""
+        bias = self.key_bias()
+        real = torch.ones_like(bias) if self.real is None else self.real.to(bias.dtype)
+        # The negative's queries see the image with no bias, so their 1 for it comes off their scores for the text.
+        return replace(self, bias=bias + real, own_bias=bias + real[:, None] * (real - 1))
+
+    def folded(self) -> "Text":
+        """Fold the padding, if that pays. Only for text whose tokens all have the same position."""
+        if self.real is None or (result := fold(self.tokens, self.real)) is None:
+            return self
+        length = len(result.tokens)
+        return replace(
+            self,
+            tokens=result.tokens,
+            positions=tuple(table[:length] for table in self.positions),
+            real=torch.arange(length, device=self.real.device) < self.real.sum(),
+            bias=result.counts.log().clamp_min(MASKED),
+        )
+
+    def key_bias(self) -> Tensor:
+        if self.bias is not None:
+            return self.bias
+        return self.tokens.new_zeros(len(self.tokens), dtype=wide(self.tokens.dtype))
+
+
+def stack(tensors: list[Tensor], length: int, fill: float = 0) -> Tensor:
+    """Stack tensors after padding their first dimension to `length`."""
+    return torch.stack([torch.cat([x, x.new_full((length - len(x), *x.shape[1:]), fill)]) for x in tensors])
+
+
+def batch(texts: list[Text], multiple: int = 1) -> tuple[Tensor, Negative]:
+    """Give one text a row. The length rounds up to `multiple`."""
+    length = -(-max(len(text.tokens) for text in texts) // multiple) * multiple
+    bias = own_bias = counted = None
+    if any(text.bias is not None or len(text.tokens) < length for text in texts):
+        bias = own_bias = stack([text.key_bias() for text in texts], length, MASKED)[:, None, None]
+    if squares := [text.own_bias for text in texts if text.own_bias is not None]:
+        own_bias = stack([pad(x, (0, length - len(x)), value=MASKED) for x in squares], length)[:, None]
+    if flags := [text.counted for text in texts if text.counted is not None]:
+        counted = stack(flags, length)[:, None, :, None]
+    return stack([text.tokens for text in texts], length), Negative(length, bias, own_bias, counted)
+
+
+def batch_positions(texts: list[Text], length: int) -> list[Tensor]:
+    """Each table as (rows, length, ...). Absolute positions start alike in every row, so the longest serve all."""
+    rows = texts if texts[0].relative else [max(texts, key=lambda text: len(text.tokens))]
+    return [stack(list(tables), length) for tables in zip(*(text.positions for text in rows), strict=True)]
+
+
+def select_words(counted: Tensor) -> Words:
+    """From (batch, length) flags, pick a short list of keys that holds every flagged one."""
+    anywhere = counted.any(0)
+    size = -(-int(anywhere.sum()) // BUCKET) * BUCKET
+    index = anywhere.byte().argsort(descending=True, stable=True)[:size]
+    bias = as_bias(counted[:, None, None, index], torch.float32)
+    assert bias is not None
+    return Words(index, bias)

@@ -1,0 +1,149 @@
+"""What a family file says about its models. The defaults describe the common case, so a file is short."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Inputs = dict[str, Any]  # a function's arguments, by name
+
+APACHE = "Apache-2.0"
+
+
+class Encoded(NamedTuple):
+    tokens: "Tensor"  # (1, length, features)
+    pooled: "Tensor | None" = None
+    real: "Tensor | list[list[bool]] | None" = None  # (1, length), false on padding
+    needed: int = 0  # tokens that the whole text takes...
+    limit: int = 0  # ...and that the encoder reads
+
+
+class Configs(NamedTuple):
+    """What a model's folder says about it."""
+
+    name: str
+    pipeline: dict[str, Any]
+    transformer: dict[str, Any]
+    scheduler: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """One published model, and its own sampling settings."""
+
+    source: str  # a Hub id
+    pipeline: str
+    steps: int
+    guidance: float | None  # None: the model has no such setting
+    text_length: int | None = 512
+    img2img: str | None = None  # the pipeline that takes a picture
+    image_use: Literal["start", "reference", "required reference"] = "start"
+    size_as_area: bool = False  # its pipeline scales the size to `max_area`
+    multiple: int = 16  # of the width and the height
+    side: int = 1024  # of its usual picture
+    demo: bool = False  # the embedded model, which draws no other size
+    gigabytes: int | None = None  # None: ask the Hub
+    licence: str | None = None
+    # How to tell it. A folder with none of a family's signs is taken for the first preset of its pipeline.
+    sign: Callable[[Configs], object] = lambda configs: False
+    file_kind: str | None = None  # diffusers' name for a single file with its shapes
+    file_weights: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # more that such a file has
+
+    @property
+    def family(self) -> "Family":
+        from . import family_of
+
+        return family_of(self.pipeline)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """The transformer at its real width, for timing with random weights."""
+
+    model: str  # its class in diffusers
+    blocks: dict[str, int]  # the real counts
+    text: int  # the usual length
+    inputs: Callable[[Any, Any], Inputs]  # from a `Sizes` and the transformer's configuration
+    config: dict[str, Any] = field(default_factory=dict)  # where the class's defaults are not the model's
+    clip_tokens: int = 0  # that come before the others
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiffusersAdapter:
+    pipelines: tuple[str, ...]
+    refused: Mapping[str, str] = field(default_factory=dict)  # related pipelines, with the reason
+    modular: bool = False
+
+    # Encoding
+    encode: Callable[[Any, str, Inputs], Encoded]  # from a pipeline, a text, and how the prompt was encoded
+    encoder: Callable[[Any], tuple[Any, str]] = lambda pipe: (pipe, "encode_prompt")  # the object, and its method
+    # `max_sequence_length` for a prompt of so many tokens, where a negative is padded as the prompt is
+    sequence_length: Callable[[Any, int], int] | None = None
+    encoder_sees_padding: bool = False
+    prompt_ends: Callable[[Any, Inputs, int], list[list[bool]]] | None = None  # goes with `Family.end_tokens`
+
+    # CFG. The unconditional side is a call that the pipeline names so, a step's second call, a half of the batch, or
+    # whatever the pipeline's guider says.
+    cfg: Literal["named call", "second call", "first half", "second half", "guider"] = "named call"
+    cfg_scale: str | None = "guidance_scale"  # the argument; None if the pipelines take no negative prompt
+    cfg_off: float = 1  # its value without CFG
+    guidance: str = "guidance_scale"  # the argument for `Preset.guidance`
+    blank_negative: str | None = None  # the negative prompt without which the pipelines apply no CFG
+
+    # The transformer's arguments
+    text: str = "encoder_hidden_states"
+    as_prompt: Callable[[Inputs, "Tensor"], Inputs]  # what else to change for these tokens to be the prompt
+    mask_as_bias: str | None = None  # a padding mask that is added to the scores, unless it is boolean
+    varies_by_step: Callable[[Any], bool] = lambda config: False  # the text, as it reaches the joint blocks
+    check: Callable[[Any, Inputs], str | None] = lambda transformer, inputs: None  # a reason to refuse a call
+    # For "cached" attention: (tokens, blocks, k or v, heads, features). It is given the transformer, a function to
+    # run that on the negative with more arguments and (module, hook) pairs, the call's arguments, and the negative.
+    keys_and_values: Callable[[Any, Callable[..., Any], Inputs, "Tensor"], "Tensor"] | None = None
+
+    # The joint blocks
+    blocks: tuple[str, ...] = ("transformer_blocks",)
+    attention: str = "attn"  # within a block
+    states: str = "hidden_states"  # a block's argument for the image, or for the whole sequence
+    text_first: bool = True
+    # One pair of tables for the sequence, a table for the text alone, or one for each row, relative to the image
+    rotary: Literal["sequence", "text", "rows"] | None = "sequence"
+    per_token: tuple[str, ...] = ()  # arguments that repeat one value for each token of the text
+    text_norms: Mapping[str, str] = field(default_factory=dict)  # in each list of blocks, what a pooled vector drives
+    patch: int = 2  # latent pixels along the side of a token
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComfyUIAdapter:
+    model: str  # the class of its BaseModel
+    config: str | None = None  # and of that one's configuration, where other models share the first
+    network: str  # the class of its diffusion model. Many others subclass these, so they must be exact.
+    layers: str | None = None  # the list of joint blocks, if the model has no block patches
+    # Each module that takes the pooled vector, with the one inside it that gives the shifts, scales and gates
+    modulators: Callable[[Any], list[tuple[Any, Any]]] | None = None
+    masks: bool = False  # a CONDITIONING's attention mask marks padding that is not attended
+    refused_references: tuple[str | None, ...] = ()  # ways of adding reference latents
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    name: str
+    key: str  # for `orthoneg speed`
+    # "joint": the negative's tokens pass through the blocks. "cached": only its keys and values are handed to them.
+    attention: Literal["joint", "cached"] = "joint"
+    # "folded": attended, with no positions. "kept": attended, with positions. "dropped": masked, or not there.
+    padding: Literal["folded", "kept", "dropped"]
+    text_multiple: int = 1  # the model itself pads each text to this
+    image_follows_text: bool = False  # in its rotary position
+    end_tokens: bool = False  # equation 9 sums only the keys up to each encoder's end token
+    float16: bool = False  # known not to overflow in it, text encoders included
+    cfg_baseline: float = 3.5  # the scale of CFG as a baseline
+    nag_baseline: Mapping[str, Any] = field(default_factory=dict)  # NAG's settings, where its authors give others
+    presets: dict[str, Preset]
+    shape: Shape
+    diffusers: DiffusersAdapter
+    comfyui: ComfyUIAdapter | None = None
+
+    def padded(self, tokens: int) -> int:
+        return tokens + -tokens % self.text_multiple

@@ -1,0 +1,40 @@
+"""Chroma. diffusers passes its mask as numbers, so padding is not masked: scores between real tokens get 1 added."""
+
+from typing import Any
+
+from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .tokens import count, whole_length, zero_ids
+
+
+def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
+    tokens, _, mask, *_ = pipe.encode_prompt(prompt=text, do_classifier_free_guidance=False, **options)
+    return Encoded(tokens, None, mask, count(pipe, pipe.tokenizer, text), tokens.shape[1])
+
+
+CHROMA = Preset(
+    source="lodestones/Chroma1-HD", pipeline="ChromaPipeline", img2img="ChromaImg2ImgPipeline",
+    steps=35, guidance=5.0, gigabytes=28, licence=APACHE, file_kind="chroma",
+)  # fmt: skip
+
+FAMILY = Family(
+    name="Chroma",
+    key="chroma",
+    padding="folded",
+    float16=True,
+    presets={"chroma": CHROMA},
+    shape=Shape(
+        model="ChromaTransformer2DModel",
+        blocks={"num_layers": 19, "num_single_layers": 38},
+        text=512,
+        inputs=lambda s, config: s.with_ids(config) | {"attention_mask": s.valid(s.image).to(s.like)},
+    ),
+    diffusers=DiffusersAdapter(
+        pipelines=("ChromaPipeline", "ChromaImg2ImgPipeline", "ChromaInpaintPipeline"),
+        encode=encode,
+        sequence_length=whole_length,
+        as_prompt=zero_ids,
+        mask_as_bias="attention_mask",
+        blocks=("transformer_blocks", "single_transformer_blocks"),
+    ),
+    comfyui=ComfyUIAdapter(model="Chroma", network="Chroma"),
+)

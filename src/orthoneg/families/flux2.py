@@ -1,0 +1,63 @@
+"""FLUX.2 dev and klein. All 512 tokens of a negative are computed, because each has its own rotary position."""
+
+from dataclasses import replace
+from typing import Any
+
+from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .tokens import counting_ids, own_copy, whole_length
+
+
+def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
+    tokens, _ = pipe.encode_prompt(prompt=text, **options)
+    system = getattr(pipe, "system_message", None)  # dev has one; klein has none
+    # Dev's pipeline drops the mark for a picture, which its processor would refuse.
+    turns = [("system", system), ("user", text.replace("[IMG]", ""))] if system else [("user", text)]
+    messages = [{"role": role, "content": [{"type": "text", "text": x}] if system else x} for role, x in turns]
+    extra = {} if system else {"add_generation_prompt": True, "enable_thinking": False}
+    ids = own_copy(pipe.tokenizer).apply_chat_template([messages], tokenize=True, return_dict=True, **extra)
+    return Encoded(tokens, needed=len(ids["input_ids"][0]), limit=tokens.shape[1])
+
+
+def model(name: str, pipeline: str, width: int) -> Preset:
+    return Preset(
+        source=f"black-forest-labs/FLUX.2-{name}", pipeline=pipeline, img2img=pipeline, image_use="reference",
+        steps=50, guidance=4.0, file_weights={"single_stream_modulation.lin.weight": (3 * width, width)},
+    )  # fmt: skip
+
+
+def klein(name: str, width: int) -> Preset:
+    return model(f"klein-{name}", "Flux2KleinPipeline", width)
+
+
+FAMILY = Family(
+    name="FLUX.2",
+    key="flux2",
+    padding="kept",
+    presets={
+        "flux2-klein-base": klein("base-4B", 3072),
+        "flux2-klein": replace(
+            klein("4B", 3072), steps=4, guidance=1.0, gigabytes=16, licence=APACHE,
+            sign=lambda configs: configs.pipeline.get("is_distilled"),
+        ),
+        "flux2-klein-base-9b": klein("base-9B", 4096),
+        "flux2-klein-9b": replace(klein("9B", 4096), steps=4, guidance=1.0),
+        "flux2-dev": model("dev", "Flux2Pipeline", 6144),
+    },
+    shape=Shape(
+        model="Flux2Transformer2DModel",
+        blocks={"num_layers": 5, "num_single_layers": 20},
+        text=512,
+        inputs=lambda s, config: s.with_ids(config),
+        config={"num_attention_heads": 24, "joint_attention_dim": 7680, "guidance_embeds": False},
+    ),
+    diffusers=DiffusersAdapter(
+        pipelines=("Flux2Pipeline", "Flux2KleinPipeline", "Flux2KleinInpaintPipeline"),
+        refused={"Flux2KleinKVPipeline": "it splits each attention into several calls around cached reference tokens"},
+        encode=encode,
+        sequence_length=whole_length,
+        cfg_scale=None,
+        as_prompt=counting_ids,
+        blocks=("transformer_blocks", "single_transformer_blocks"),
+    ),
+    comfyui=ComfyUIAdapter(model="Flux2", network="Flux", refused_references=("index_timestep_zero",)),
+)  # fmt: skip

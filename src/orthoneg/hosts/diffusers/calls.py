@@ -1,0 +1,72 @@
+"""Gets around a pipeline's call. Python looks `__call__` up on the class, so that takes a subclass."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, wraps
+from typing import Any
+
+from ...engine.patches import Inputs
+
+Around = Callable[[Callable[..., Any], Any, Inputs], Any]  # from the stock call, the pipeline, and the arguments
+
+
+def new_subclass(stock: Any, around: Around) -> type:
+    """It has the stock name, and no state. `around` must be able to be pickled."""
+    signature = inspect.signature(stock.__call__)
+    names = [p.name for p in signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
+
+    @wraps(stock.__call__)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > len(names) or kwargs.keys() & names[: len(args)]:  # it takes `*args`, or the call is wrong
+            return around(lambda pipe, **given: stock.__call__(pipe, *args, **given), self, kwargs)
+        return around(stock.__call__, self, dict(zip(names, args, strict=False)) | kwargs)
+
+    def reduce(self: Any) -> tuple[Any, ...]:
+        return rebuild, (root, layers), vars(self)
+
+    root, layers = getattr(stock, "orthoneg_root", stock), (*layers_of(stock), around)
+    members = {"__call__": call, "__reduce__": reduce, "__module__": stock.__module__}
+    return type(stock.__name__, (stock,), members | {"orthoneg_root": root, "orthoneg_layers": layers})
+
+
+subclass: Callable[[type, Around], type] = lru_cache(64)(new_subclass)
+
+
+def layers_of(kind: type) -> tuple[Around, ...]:
+    return getattr(kind, "orthoneg_layers", ())
+
+
+def rebuild(kind: type, layers: tuple[Around, ...]) -> Any:
+    for around in layers:
+        kind = subclass(kind, around)
+    return object.__new__(kind)
+
+
+@dataclass(frozen=True, eq=False)
+class Defaults:
+    """A call with other defaults than the stock ones."""
+
+    defaults: Inputs
+    blank_negative: str | None = None  # without which the pipeline would apply no CFG
+
+    def __call__(self, stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
+        given = self.defaults | arguments
+        texts = given.get("prompt") is not None and given.get("negative_prompt_embeds") is None
+        if self.blank_negative is not None and texts and "negative_prompt" not in given:
+            given["negative_prompt"] = for_each_prompt(self.blank_negative, given)
+        return stock(pipe, **given)
+
+
+def for_each_prompt(text: str, arguments: Inputs) -> str | list[str]:
+    prompt = arguments.get("prompt_embeds") if arguments.get("prompt") is None else arguments["prompt"]
+    return text if prompt is None or isinstance(prompt, str) else [text] * len(prompt)
+
+
+def call_defaults(pipe: Any) -> Inputs:
+    """What a call of this pipeline takes for each argument that is left out."""
+    parameters = inspect.signature(getattr(type(pipe), "orthoneg_root", type(pipe)).__call__).parameters
+    defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    for layer in layers_of(type(pipe)):
+        defaults |= getattr(layer, "defaults", {})
+    return defaults

@@ -1,0 +1,98 @@
+"""Encodes a negative as the pipeline encoded its prompt, and remembers the latest few."""
+
+import threading
+import warnings
+from collections import OrderedDict
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+
+from ...engine.patches import Inputs
+from ...errors import OrthonegError, TruncationWarning
+from ...families.base import Encoded
+from .embeddings import Embeddings
+from .pipeline import Call, PipelineView
+
+# The arguments of `encode_prompt` that say how to encode, as against what.
+OPTIONS = (
+    *("device", "max_sequence_length", "lora_scale", "clip_skip", "image"),
+    *("text_encoder_out_layers", "hidden_states_layers", "pad_multiple"),
+)
+OPTIONAL_PARTS = ("text_encoder_3", "tokenizer_3")  # SD3 runs without its T5
+CACHED_TEXTS = 32  # for each text encoder, in main memory
+CACHES: WeakKeyDictionary[nn.Module, OrderedDict[Any, tuple[Encoded, torch.device]]] = WeakKeyDictionary()
+CACHES_LOCK = threading.Lock()
+
+
+def options_of(view: PipelineView, call: Call) -> Inputs:
+    """How the prompt of this call was encoded."""
+    options = {name: call.request[name] for name in OPTIONS if call.request.get(name) is not None}
+    if view.adapter.sequence_length:  # a prompt given as embeddings may be shorter than the argument says
+        length = view.adapter.sequence_length(view.pipe, view.prompt_length(call.inputs))
+        options["max_sequence_length"] = max(2, min(length, options.get("max_sequence_length", length)))
+    return options
+
+
+def encode_text(view: PipelineView, text: str, options: Inputs, padded: bool = True) -> Embeddings:
+    encoded = cached_encoding(view, text, options)
+    if encoded.needed > encoded.limit:
+        message = (
+            f"the negative {text[:30]!r}... needs {encoded.needed} tokens, and is truncated to the {encoded.limit}"
+        )
+        warnings.warn(f"{message} that are read", TruncationWarning, stacklevel=2)
+    if not padded and view.adapter.encoder_sees_padding:  # so cutting it off afterwards would not be enough
+        length = int(torch.as_tensor(encoded.real)[0, -options["max_sequence_length"] :].sum())
+        encoded = cached_encoding(view, text, options | {"max_sequence_length": length}) if length else encoded
+    mask = None if encoded.real is None else torch.as_tensor(encoded.real).bool()
+    return Embeddings(encoded.tokens, encoded.pooled, mask, text)
+
+
+@torch.no_grad()
+def cached_encoding(view: PipelineView, text: str, options: Inputs) -> Encoded:
+    components = view.pipe.components.items()
+    parts = {name: part for name, part in components if name.startswith(("text_encoder", "tokenizer", "processor"))}
+    if missing := [name for name, part in parts.items() if part is None and name not in OPTIONAL_PARTS]:
+        raise OrthonegError(
+            f"cannot encode {text[:30]!r}: the pipeline has no {missing[0]}. "
+            "Call orthoneg.encode(pipe, negative) while it has, and pass the result as the negative."
+        )
+    if options.get("image") is not None or not set(options) <= set(OPTIONS):
+        return view.adapter.encode(view.pipe, text, options)
+    templates = {name: value for name, value in vars(view.pipe).items() if isinstance(value, str | int | tuple)}
+    settings = [value for name, value in templates.items() if not name.startswith("_")]
+    autocast = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
+    key = view.family.key, text, repr([options, settings, autocast]), *map(fingerprint, parts.values())
+    with CACHES_LOCK:
+        cache = CACHES.setdefault(parts["text_encoder"], OrderedDict())
+        found = cache.pop(key, None)
+    if found is None:
+        encoded = view.adapter.encode(view.pipe, text, options)
+        found = copied(encoded, torch.device("cpu")), encoded.tokens.device
+    with CACHES_LOCK:
+        cache[key] = found
+        while len(cache) > CACHED_TEXTS:
+            cache.popitem(last=False)
+    return copied(*found)
+
+
+def copied(encoded: Encoded, device: torch.device) -> Encoded:
+    return Encoded._make(part.to(device, copy=True) if isinstance(part, Tensor) else part for part in encoded)
+
+
+def fingerprint(part: Any) -> int:
+    """Changes with a tokenizer's vocabulary or template, and with an encoder's weights or LoRAs."""
+    if not isinstance(part, nn.Module):
+        return hash(
+            part and repr([id(part), len(getattr(part, "tokenizer", part)), getattr(part, "chat_template", "")])
+        )
+    state: list[object] = [id(part)]
+    for module in part.modules():
+        if hasattr(module, "lora_A"):
+            state += [module.active_adapters, module.scaling, module.disable_adapters, module.merged_adapters]
+    for weight in part.parameters():
+        state += [weight.shape, weight.dtype, weight.is_inference() or weight._version]
+        if type(weight) is nn.Parameter and not weight.is_meta:  # fusing a LoRA changes the values and nothing else
+            state.append(weight[(0,) * (weight.ndim - 1)][:16].tolist() if weight.ndim else weight.item())
+    return hash(repr(state))

@@ -1,0 +1,73 @@
+"""Reads a pipeline and its transformer's arguments, by its family's description."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+from ...engine.patches import Inputs, Patches, unwrapped
+from ...families import family_of
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of the transformer."""
+
+    forward: Callable[..., Any]
+    inputs: Inputs
+    context: str | None = None  # the name that the pipeline gave `cache_context`
+    repeat: int = 0  # earlier calls in the same step
+    request: Inputs = field(default_factory=dict)  # what the pipeline passed to `encode_prompt`
+    memo: dict[Any, Any] = field(default_factory=dict)  # lasts for the pipeline's call
+    patches: Patches = field(default_factory=Patches)
+
+
+class PipelineView:
+    def __init__(self, pipe: Any, pipeline: str | None = None) -> None:
+        """`pipeline` names the class, for an object that only has a transformer."""
+        self.pipe = pipe
+        self.family = family_of(*[pipeline] if pipeline else [kind.__name__ for kind in type(pipe).__mro__])
+        self.adapter = self.family.diffusers
+
+    @property
+    def transformer(self) -> Any:
+        return unwrapped(self.pipe.transformer)
+
+    def blocks(self) -> list[nn.Module]:
+        return [block for name in self.adapter.blocks for block in getattr(self.transformer, name)]
+
+    def attentions(self) -> list[Any]:
+        return [getattr(block, self.adapter.attention) for block in self.blocks()]
+
+    def text_norms(self) -> list[nn.Module]:
+        lists = self.adapter.text_norms.items()
+        return [getattr(block, norm) for name, norm in lists for block in getattr(self.transformer, name)]
+
+    def prompt_embeds(self, inputs: Inputs) -> Tensor:
+        """Where the texts come as a list, this has the longest one in every row."""
+        texts = inputs[self.adapter.text]
+        return texts if isinstance(texts, Tensor) else max(texts, key=len).expand(len(texts), -1, -1)
+
+    def prompt_length(self, inputs: Inputs) -> int:
+        return self.family.padded(self.prompt_embeds(inputs).shape[1])
+
+    def guided_rows(self, call: Call) -> list[bool]:
+        """Which rows of the batch are conditional."""
+        rows, pipe = len(self.prompt_embeds(call.inputs)), self.pipe
+        match self.adapter.cfg:
+            case "named call":
+                return [call.context != "uncond"] * rows
+            case "second call":
+                return [call.repeat == 0] * rows
+            case "guider":
+                return [getattr(pipe, "guider", None) is None or pipe.guider.is_conditional] * rows
+            case "first half":  # skip-layer guidance adds a call with the conditional half alone
+                doubled = pipe.do_classifier_free_guidance and call.inputs.get("skip_layers") is None
+                return [not doubled or row >= rows // 2 for row in range(rows)]
+            case "second half":  # `cfg_truncation` drops that half part of the way through
+                if "pictures" not in call.memo:
+                    cut = getattr(pipe, "_cfg_truncation", None)
+                    doubled = pipe.do_classifier_free_guidance and (cut is None or call.inputs["t"][0].item() <= cut)
+                    call.memo["pictures"] = rows // 2 if doubled else rows
+                return [row < call.memo["pictures"] for row in range(rows)]
