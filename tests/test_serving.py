@@ -219,8 +219,9 @@ def test_the_documented_recipe_serves_200_mixed_requests_on_8_threads():
         held = [x for x in gc.get_objects() if type(x) is torch.Tensor]
         return sum(x.nbytes for x in held), len(gc.get_objects())
 
+    everyone = threading.Barrier(8)  # so that each thread has made its pipeline before memory is counted
+    list(recipe["pool"].map(lambda _: (everyone.wait(60), recipe["draw"](*kinds[0])), range(8)))
     (tensors_before, objects_before), (tensors, objects) = serve(60, 0), serve(140, 1)
     recipe["pool"].shutdown()
-    assert len(recipe["pool"]._threads) == 8
     assert tensors <= tensors_before
     assert objects < objects_before + 140
