@@ -21,9 +21,9 @@ from judge_server import completion, serving
 from saved import pixels, settings
 from tiny import FAMILIES, KONTEXT_AND_QWEN_EDIT
 
-from orthoneg.bench import scores
-from orthoneg.bench.folder import Folder
-from orthoneg.bench.report import as_csv, write_report
+from orthoneg.bench.dcs import scores
+from orthoneg.bench.dcs.folder import Folder
+from orthoneg.bench.dcs.report import as_csv, write_report
 
 TWO = "prompt,target,category,source\nA bathroom,bathtub,rooms,mine\nA beach,umbrella,outdoors,mine\n"
 RUN = ("bench", "run", "--model", "demo", "--out", "run")

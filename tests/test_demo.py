@@ -16,7 +16,7 @@ import orthoneg
 from orthoneg.demo import art, world
 from orthoneg.demo.reader import read
 from orthoneg.families import PRESETS
-from orthoneg.generate.pictures import enlarged
+from orthoneg.storage.pictures import enlarged
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from saved import settings
 
 import orthoneg
 from orthoneg import OrthonegError
-from orthoneg.bench import stages
+from orthoneg.bench.dcs import stages
 from orthoneg.judge import JudgeSpec, parse_judge
 from orthoneg.judge.base import Unanswered, name_objects, question_for, score
 from orthoneg.judge.probing import PROBE
@@ -110,7 +110,7 @@ def test_an_unfinished_thought_is_no_answer(text):
     [
         *[(product(sees=False), MODEL, "image|multimodal") for product in PRODUCTS],
         *[(product(context=500), MODEL, "context") for product in PRODUCTS],
-        *[(product(), "typo", "typo.*--judge-model") for product in (OpenAI, VLLM, Ollama)],
+        *[(product(), "typo", "typo.*`judge_model`") for product in (OpenAI, VLLM, Ollama)],
         (OpenAI(funded=False), MODEL, "quota"),
     ],
 )

@@ -371,11 +371,11 @@ def test_a_lone_file_is_told_by_its_shapes_and_its_published_name(kind, file, pr
 @pytest.mark.parametrize(
     ("kind", "file", "message"),
     [
-        ("dev", "flux1-dev-mymix", "--model flux-dev or flux-kontext"),
-        ("4b", "flux-2-klein-9b", "--model flux2-klein-base or flux2-klein$"),
-        ("z", "z_image_photo_v2", "--model z-image or z-image-turbo"),
-        ("krea", "model", "--model krea2 or krea2-turbo"),
-        ("large", "model", "--model sd3.5-large or sd3.5-large-turbo"),
+        ("dev", "flux1-dev-mymix", "`model` flux-dev or flux-kontext"),
+        ("4b", "flux-2-klein-9b", "`model` flux2-klein-base or flux2-klein$"),
+        ("z", "z_image_photo_v2", "`model` z-image or z-image-turbo"),
+        ("krea", "model", "`model` krea2 or krea2-turbo"),
+        ("large", "model", "`model` sd3.5-large or sd3.5-large-turbo"),
         ("fill", "flux1-dev", "cannot tell"),
     ],
 )

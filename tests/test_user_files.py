@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from orthoneg import OrthonegError
-from orthoneg.generate.pictures import read_image
 from orthoneg.generate.prompts import read_prompts
 from orthoneg.generate.request import Request
+from orthoneg.storage.pictures import read_image
 
 ROWS = [("A café, at night", "NA"), ("007", "base")]
 

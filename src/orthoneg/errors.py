@@ -6,9 +6,9 @@ from importlib.util import find_spec
 class OrthonegError(ValueError):
     """Something was asked for that cannot be done. The message says why."""
 
-    def __init__(self, message: str, option: str | None = None) -> None:
+    def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)
-        self.option = option  # the command-line argument to blame, if there is one
+        self.field = field  # the setting to blame, if any. The message names others in backticks.
 
 
 class TruncationWarning(UserWarning):
@@ -24,9 +24,9 @@ def first_line(error: BaseException) -> str:
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)[:300]
 
 
-def require(package: str, option: str) -> None:
+def require(package: str, field: str) -> None:
     if find_spec(package) is None:
-        raise OrthonegError(f"this needs {package}: pip install {package}, or install orthoneg's extra [all]", option)
+        raise OrthonegError(f"this needs {package}: pip install {package}, or install orthoneg's extra [all]", field)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

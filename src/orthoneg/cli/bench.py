@@ -36,7 +36,7 @@ def bench() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 def scenarios(source: str, as_json: bool) -> None:
     """List the scenarios of SOURCE: dcs, demo, or a CSV, TSV, JSON or JSON Lines file."""
-    from ..bench.scenarios import load_scenarios
+    from ..bench.dcs.scenarios import load_scenarios
 
     found = load_scenarios(source, "SOURCE")
     sourced = any(scenario.source for scenario in found)
@@ -89,9 +89,9 @@ picture_options = options(
 def run_stages(stages: tuple[str, ...], folder: Path | None, out: Path | None, **given: Any) -> None:
     if (path := folder or out) is None or (folder and out):
         raise click.UsageError("give the run's folder once, as --out DIR.")
-    from ..bench.folder import Folder
-    from ..bench.planning import Wishes
-    from ..bench.running import run
+    from ..bench.dcs.folder import Folder
+    from ..bench.dcs.planning import Wishes
+    from ..bench.dcs.running import run
 
     spec, batch = take_judge(given), given.pop("batch", None)
     given["verifier"] = take_judge(given, "verify_judge")

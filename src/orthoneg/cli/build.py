@@ -31,8 +31,8 @@ MOST = 20_000
 def build(out: Path, force: bool, count: int | None, budget: int | None, propose: bool, **given: Any) -> None:
     """Find what a model draws unasked, and write those scenarios for `bench run`. Run it again to resume."""
     from ..bench.build.captions import read_captions
-    from ..bench.scenarios import Scenario, load_scenarios
-    from ..generate.files import check_writable, write_whole
+    from ..bench.dcs.scenarios import Scenario, load_scenarios
+    from ..storage.files import check_writable, write_whole
 
     candidates, captions, instances = (given.pop(name) for name in ("candidates", "captions", "instances"))
     judge, llm, loading = take_judge(given), take_judge(given, "llm"), take_load_options(given)
@@ -53,9 +53,9 @@ def build(out: Path, force: bool, count: int | None, budget: int | None, propose
 
     from ..bench.build.building import Build
     from ..bench.build.workshop import Workshop
-    from ..bench.folder import Folder
-    from ..bench.planning import check_scenarios, default_judge, model_settings
-    from ..bench.running import holding
+    from ..bench.dcs.folder import Folder
+    from ..bench.dcs.planning import check_scenarios, default_judge, model_settings
+    from ..bench.dcs.running import holding
     from ..generate.request import Request
     from ..loading.pipelines import resolve
 

@@ -94,7 +94,8 @@ def sweep(prompt: str, strengths: list[float] | None, **given: Any) -> None:
 
 
 def run(prompt: str, prompts: Path | None, given: dict[str, Any], **how: Any) -> None:
-    from ..generate import files, jobs, pictures
+    from ..generate import jobs
+    from ..storage import files, pictures
 
     model, output, force, image_path = (given.pop(name) for name in ("model", "output", "force", "image"))
     order = jobs.Order(model, take_load_options(given, img2img=image_path is not None), **how)

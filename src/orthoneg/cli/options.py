@@ -142,10 +142,8 @@ def take_judge(given: dict[str, Any], option: str = "judge") -> Any:
     try:
         return parse_judge(judge or "", model) if judge or model else None
     except OrthonegError as error:  # name the option that was used
-        own = f"--{option.replace('_', '-')}"
-        raise OrthonegError(
-            str(error).replace("--judge", own), (error.option or own).replace("--judge", own)
-        ) from error
+        field = (error.field or "judge").replace("judge", option)
+        raise OrthonegError(str(error).replace("`judge", f"`{option}"), field) from error
 
 
 def take_verification(given: dict[str, Any]) -> Any:

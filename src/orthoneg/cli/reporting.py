@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -18,9 +19,26 @@ OUT_OF_MEMORY = (
 )
 
 
+def flag_of(field: str) -> str:
+    """Errors from the library name a field; those of the command, its flag or argument."""
+    if field.startswith("-") or field.isupper():
+        return field
+    return "PROMPT" if field == "prompt" else " and ".join(f"--{x.replace('_', '-')}" for x in field.split(" and "))
+
+
+def with_flags(message: str) -> str:
+    from . import orthoneg
+
+    commands, flags = [orthoneg], set()
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        flags |= {flag for parameter in command.params for flag in parameter.opts}
+    return re.sub(r"`(\w+)`", lambda found: flag if (flag := flag_of(found[1])) in flags else found[0], message)
+
+
 class Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(record.getMessage(), err=True)
+        click.echo(with_flags(record.getMessage()), err=True)
 
 
 def fail(message: str, status: int = 1) -> NoReturn:
@@ -51,7 +69,7 @@ def explained() -> Iterator[None]:
     except click.Abort:
         fail("interrupted", 130)
     except OrthonegError as error:
-        fail(f"{error.option}: {error}" if error.option else str(error))
+        fail(f"{flag_of(error.field)}: {with_flags(str(error))}" if error.field else with_flags(str(error)))
     except (MemoryError, RuntimeError) as error:
         if is_out_of_memory(error):
             fail(OUT_OF_MEMORY)

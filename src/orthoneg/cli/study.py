@@ -14,7 +14,7 @@ MAX_METHODS = 8
 
 
 def open_run(path: Path) -> Any:
-    from ..bench.folder import Folder
+    from ..bench.dcs.folder import Folder
 
     if (plan := Folder(path).read_plan()) is None:
         raise OrthonegError(f"{path} holds no run", "DIR")
@@ -29,7 +29,7 @@ def open_run(path: Path) -> Any:
 @click.option("--forms", type=click.IntRange(1, 100), default=1, show_default=True, help="Preference surveys to write.")
 def study(run: Path, methods: list[str] | None, forms: int) -> None:
     """Write blind surveys from the run in DIR: for preferences, and for the three ratings."""
-    from ..bench.plots import main_entries
+    from ..bench.dcs.plots import main_entries
     from ..bench.study.surveys import Study
 
     folder, plan = open_run(run)
@@ -48,8 +48,8 @@ def study(run: Path, methods: list[str] | None, forms: int) -> None:
 @click.argument("files", type=click.Path(exists=True, path_type=Path), nargs=-1, required=True)
 def score(run: Path, files: tuple[Path, ...]) -> None:
     """Add participants' answer FILES, or folders of them, to the run in DIR and to its report."""
-    from ..bench.report import write_report
-    from ..bench.running import holding
+    from ..bench.dcs.report import write_report
+    from ..bench.dcs.running import holding
     from ..bench.study.answers import take_in
 
     folder, plan = open_run(run)

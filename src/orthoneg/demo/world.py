@@ -40,11 +40,11 @@ def words(text: str) -> list[str]:
     return [word for word in re.split(SEPARATORS, text.lower()) if word]
 
 
-def check_words(text: str, option: str | None = None) -> None:
+def check_words(text: str, field: str | None = None) -> None:
     unknown = [word for word in words(text) if word not in WORDS]
     if unknown:
         message = f"the demo model does not know the word {unknown[0]!r}. It knows: {', '.join(WORDS)}"
-        raise OrthonegError(message, option)
+        raise OrthonegError(message, field)
 
 
 def sample(random: Random) -> tuple[str, dict[Cell, str], str]:

@@ -19,8 +19,8 @@ from ..guidance.methods import Method
 from ..guidance.settings import Settings
 from ..hosts.diffusers import suppress
 from ..loading.pipelines import Model
+from ..storage.pictures import fitted
 from .methods import attention_method, settled_strength, text_arguments
-from .pictures import fitted
 from .request import Request
 
 
@@ -33,8 +33,8 @@ def settled(request: Request, preset: Preset) -> Request:
     """Fill in what the preset and the method decide, and refuse before the model loads what would fail after."""
     request = request.for_preset(preset)
     assert request.steps is not None
-    given = {"--start-step": request.start_step, "--end-step": request.end_step}
-    options = " and ".join(option for option, value in given.items() if value is not None)
+    given = {"start_step": request.start_step, "end_step": request.end_step}
+    options = " and ".join(field for field, value in given.items() if value is not None)
     start = None
     if method := attention_method(request.method, preset):
         try:
@@ -46,7 +46,7 @@ def settled(request: Request, preset: Preset) -> Request:
     strength = settled_strength(request.method, request.strength, preset, request.steps)
     if request.concepts and request.strength != 0:
         if method is None:
-            raise OrthonegError(f"the method {request.method} takes one strength at most", "--strength")
+            raise OrthonegError(f"the method {request.method} takes one strength at most", "strength")
         for _, own in request.concepts:
             settled_strength(request.method, own, preset, request.steps)
         strength = None
@@ -113,7 +113,7 @@ def draw_batch(
         result = model.pipe(**arguments(model, requests, image))
     pixels = result.get("images") if modular else result.images
     if not np.isfinite(pixels).all():
-        raise OrthonegError("the model overflowed and drew nothing. Use bfloat16, or a lower --strength.", "--dtype")
+        raise OrthonegError("the model overflowed and drew nothing. Use bfloat16, or a lower `strength`.", "dtype")
     shared = {"method": Path(first.method).name, "text_length": model.preset.text_length, **model.record}
     return [
         Drawn(

@@ -15,7 +15,7 @@ from PIL import Image
 from ..errors import OrthonegError
 from ..families import PRESETS
 from ..loading.options import LoadOptions
-from .pictures import read_image
+from ..storage.pictures import read_image
 
 # The paper's Table 4.
 INSTRUCTIONS = (
@@ -95,7 +95,7 @@ class Editor:
         try:
             status = subprocess.run(arguments, stdin=subprocess.DEVNULL, check=False).returncode
         except OSError as error:
-            raise OrthonegError(f"cannot start {arguments[0]}: {error.strerror}", "--editor") from error
+            raise OrthonegError(f"cannot start {arguments[0]}: {error.strerror}", "editor") from error
         seconds = (time.perf_counter() - start) / len(jobs)
         for job in jobs:  # what it finished before a failure is kept
             try:
@@ -104,7 +104,7 @@ class Editor:
                 picture = read_image(Path(str(job["output"])))
             except OrthonegError as error:
                 problem = f"exited with status {status}" if status else "wrote no readable picture"
-                raise OrthonegError(f"{self.name} {problem} for {job['input']}", "--editor") from error
+                raise OrthonegError(f"{self.name} {problem} for {job['input']}", "editor") from error
             yield Edited(picture, seconds)
 
 
@@ -119,7 +119,7 @@ def parse_editor(text: str) -> Editor:
     """NAME=FOLDER_OR_HUB_ID for one of MODELS, or NAME=["program", "argument", ...]."""
     name, _, value = text.partition("=")
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,40}", name) or not value:
-        raise OrthonegError(f"{text!r} is not NAME=VALUE, with a name of small letters, digits and dashes", "--editor")
+        raise OrthonegError(f"{text!r} is not NAME=VALUE, with a name of small letters, digits and dashes", "editor")
     if name in MODELS and not value.startswith("["):
         return Editor(name, source=value)
     try:
@@ -127,10 +127,10 @@ def parse_editor(text: str) -> Editor:
     except ValueError:
         command = None
     if not isinstance(command, list) or not command or not all(isinstance(part, str) for part in command):
-        raise OrthonegError('a command is a JSON list, such as ["python", "edit.py", "{jobs}"]', "--editor")
+        raise OrthonegError('a command is a JSON list, such as ["python", "edit.py", "{jobs}"]', "editor")
     used = {found for part in command for found in PLACEHOLDER.findall(part)}
     if used != {"jobs"} and used - {"seed"} != {"input", "output", "instruction"}:
-        raise OrthonegError("the command needs {jobs}, or else {input}, {output} and {instruction}", "--editor")
+        raise OrthonegError("the command needs {jobs}, or else {input}, {output} and {instruction}", "editor")
     return Editor(name, command=tuple(command))
 
 

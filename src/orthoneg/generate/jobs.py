@@ -10,8 +10,8 @@ from ..errors import OrthonegError
 from ..families.base import Preset
 from ..judge import JudgeSpec
 from ..loading.options import LoadOptions
+from ..storage.files import check_writable
 from .editors import Editor
-from .files import check_writable
 from .request import LEAST_SCORE, TRIES, Request
 
 
@@ -55,7 +55,7 @@ def paths_for(requests: list[Request], layout: str, output: Path | None, force: 
         try:
             output.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise OrthonegError(f"cannot make the folder {output}: {error.strerror}", "--output") from error
+            raise OrthonegError(f"cannot make the folder {output}: {error.strerror}", "output") from error
         digits = max(3, len(str(len(stems))))
         paths = [output / f"{number:0{digits}}-{stem}.png" for number, stem in enumerate(stems, 1)]
     else:
@@ -71,8 +71,8 @@ def check_jobs(jobs: list[Job], preset: Preset) -> None:
         try:
             job.request.for_preset(preset)
         except OrthonegError as error:
-            if job.place and error.option in ("PROMPT", "--negative"):
-                raise OrthonegError(f"{job.place}: {error}", "--prompts") from error
+            if job.place and error.field in ("prompt", "negative"):
+                raise OrthonegError(f"{job.place}: {error}", "prompts") from error
             raise
 
 

@@ -22,7 +22,7 @@ def attention_method(name: str, preset: Preset) -> Method | None:
         return method_from_file(Path(name).resolve())
     if name not in METHODS:
         known = ", ".join([*WITHOUT_GUIDANCE, *METHODS])
-        raise OrthonegError(f"{name!r} is not an editor, a .py file or one of {known}", "--method")
+        raise OrthonegError(f"{name!r} is not an editor, a .py file or one of {known}", "method")
     return NAG(**preset.family.nag_baseline) if name == "nag" else METHODS[name]()
 
 
@@ -38,11 +38,9 @@ def method_from_file(path: Path) -> Method:
         own = [kind for _, kind in inspect.getmembers(module, inspect.isclass) if kind.__module__ == spec.name]
         methods = [kind() for kind in own if issubclass(kind, Method)]
     except Exception as error:
-        raise OrthonegError(
-            f"cannot run {path.name}: {type(error).__name__}: {first_line(error)}", "--method"
-        ) from error
+        raise OrthonegError(f"cannot run {path.name}: {type(error).__name__}: {first_line(error)}", "method") from error
     if len(methods) != 1:
-        raise OrthonegError(f"{path.name} must define one subclass of orthoneg.Method, not {len(methods)}", "--method")
+        raise OrthonegError(f"{path.name} must define one subclass of orthoneg.Method, not {len(methods)}", "method")
     return methods[0]
 
 
@@ -51,13 +49,13 @@ def settled_strength(name: str, strength: float | None, preset: Preset, steps: i
     method = attention_method(name, preset)
     if name == "cfg":
         if preset.family.diffusers.cfg_scale is None:
-            raise OrthonegError(f"{preset.pipeline} takes no negative prompt for CFG", "--method")
+            raise OrthonegError(f"{preset.pipeline} takes no negative prompt for CFG", "method")
         if strength and strength <= 1:
-            raise OrthonegError("CFG does nothing at a scale of 1 or less", "--strength")
+            raise OrthonegError("CFG does nothing at a scale of 1 or less", "strength")
         return preset.family.cfg_baseline if strength is None else strength
     if method is None:
         if strength:
-            raise OrthonegError(f"the method {name} has no strength", "--strength")
+            raise OrthonegError(f"the method {name} has no strength", "strength")
         return strength
     if strength:
         method.check_strength(strength)

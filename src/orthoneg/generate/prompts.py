@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import OrthonegError
+from ..storage.tables import Row, find_header, read_table, read_text
 from .request import MAX_SEED, MAX_STRENGTH, Request
-from .tables import Row, find_header, read_table, read_text
 
 MAX_PROMPTS = 10_000
 TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
@@ -26,7 +26,7 @@ def read_prompts(path: Path, base: Request) -> list[tuple[str, Request]]:
             raise OrthonegError(f"it has {len(rows)} prompts, and must have 1 to {MAX_PROMPTS}")
         return [(row.place, request_for(row, base)) for row in rows]
     except OrthonegError as error:
-        raise OrthonegError(f"{path}: {error}", "--prompts") from error
+        raise OrthonegError(f"{path}: {error}", "prompts") from error
 
 
 def read_rows(text: str, suffix: str) -> list[Row]:

@@ -11,9 +11,9 @@ from ..errors import OrthonegError
 from ..families.base import Preset
 from ..hosts.diffusers.heatmap import Heatmap, overlay
 from ..loading.pipelines import Model
+from ..storage.pictures import enlarged, strip
 from .drawing import Drawn, draw_batch, settled
 from .methods import attention_method
-from .pictures import enlarged, strip
 from .request import Request
 from .verifying import Strengths, Verifier, check_verifiable
 
@@ -28,10 +28,10 @@ class Rendered:
 def check_extras(request: Request, preset: Preset, heatmap: bool, verify: bool) -> None:
     strengths: Mapping[str, float | None] = dict(request.concepts) or {request.negative: request.strength}
     if verify:
-        check_verifiable(strengths, "--verify")
-    for option in ["--heatmap"] * heatmap + ["--verify"] * verify:
+        check_verifiable(strengths, "verify")
+    for field in ["heatmap"] * heatmap + ["verify"] * verify:
         if not request.negative or set(strengths.values()) == {0} or not attention_method(request.method, preset):
-            raise OrthonegError("needs a negative, a strength above 0, and a method that guides the attention", option)
+            raise OrthonegError("needs a negative, a strength above 0, and a method that guides the attention", field)
 
 
 def draw_one(model: Model, request: Request, image: Image.Image | None, heatmap: bool, enlarge: bool) -> Rendered:

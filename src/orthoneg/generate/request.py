@@ -36,36 +36,36 @@ class Request:
     concepts: tuple[tuple[str, float], ...] = ()  # the parts of `negative`, if each has its own strength
 
     def __post_init__(self) -> None:
-        for text, option in self.texts():
+        for text, field in self.texts():
             if len(text) > MAX_CHARACTERS:
-                raise OrthonegError(f"the text has {len(text)} characters; the limit is {MAX_CHARACTERS}", option)
+                raise OrthonegError(f"the text has {len(text)} characters; the limit is {MAX_CHARACTERS}", field)
             if any("\ud800" <= character <= "\udfff" for character in text):
-                raise OrthonegError("the text is not valid UTF-8", option)
+                raise OrthonegError("the text is not valid UTF-8", field)
 
     def texts(self) -> list[tuple[str, str]]:
-        return [(self.prompt, "PROMPT"), (self.negative, "--negative")]
+        return [(self.prompt, "prompt"), (self.negative, "negative")]
 
     def for_preset(self, preset: Preset) -> "Request":
         """Check the request against the model, and take the model's settings where it has none."""
         if preset.demo:
-            for text, option in self.texts():
-                check_words(text, option)
+            for text, field in self.texts():
+                check_words(text, field)
             if self.size not in (None, (preset.side,) * 2):
                 side = preset.side
-                raise OrthonegError(f"the demo model draws only {side}x{side}, and saves it enlarged", "--size")
+                raise OrthonegError(f"the demo model draws only {side}x{side}, and saves it enlarged", "size")
         if self.size and any(side % preset.multiple for side in self.size):
-            raise OrthonegError(f"width and height must be multiples of {preset.multiple} for this model", "--size")
+            raise OrthonegError(f"width and height must be multiples of {preset.multiple} for this model", "size")
         if self.guidance is not None and preset.guidance is None:
-            raise OrthonegError("this model has no guidance scale", "--guidance")
+            raise OrthonegError("this model has no guidance scale", "guidance")
         if self.image is None and preset.image_use == "required reference":
-            raise OrthonegError("this model edits a picture, and so needs one", "--image")
+            raise OrthonegError("this model edits a picture, and so needs one", "image")
         steps, denoise = self.steps or preset.steps, self.denoise
         if self.image is not None and preset.image_use == "start":
             denoise = DENOISE if denoise is None else denoise
             if steps * denoise < 1:
-                raise OrthonegError(f"{denoise:g} of {steps} steps is less than one step", "--denoise")
+                raise OrthonegError(f"{denoise:g} of {steps} steps is less than one step", "denoise")
         elif denoise is not None:
-            reason = "this model takes --image as a reference, and starts from noise" if self.image else "needs --image"
-            raise OrthonegError(reason, "--denoise")
+            reason = "this model takes `image` as a reference, and starts from noise" if self.image else "needs `image`"
+            raise OrthonegError(reason, "denoise")
         guidance = preset.guidance if self.guidance is None else self.guidance
         return replace(self, steps=steps, guidance=guidance, denoise=denoise)

@@ -14,7 +14,7 @@ from ..hosts.diffusers.api import new_session
 from ..hosts.diffusers.calls import call_defaults
 from ..judge import DEFAULT, parse_judge
 from ..judge.base import Judge, Unanswered, question_for, score
-from .pictures import enlarged
+from ..storage.pictures import enlarged
 from .request import LEAST_SCORE, MAX_SEED, TRIES
 
 T = TypeVar("T")
@@ -96,9 +96,9 @@ def concepts_in(negative: str) -> list[str]:
     return [concept.strip() for concept in negative.split(",") if concept.strip()]
 
 
-def check_verifiable(strengths: Mapping[str, float | None], option: str | None = None) -> None:
+def check_verifiable(strengths: Mapping[str, float | None], field: str | None = None) -> None:
     if not strengths or not all(concepts_in(text) and value != 0 for text, value in strengths.items()):
-        raise OrthonegError("verifying needs each negative to name something, at a strength above 0", option)
+        raise OrthonegError("verifying needs each negative to name something, at a strength above 0", field)
 
 
 def verify(

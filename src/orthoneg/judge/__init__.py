@@ -41,7 +41,7 @@ class JudgeSpec:
 
     def check_for(self, demo: bool) -> None:
         if self == JudgeSpec("demo") and not demo:
-            raise OrthonegError("the demo judge reads only the demo model's pictures", "--judge")
+            raise OrthonegError("the demo judge reads only the demo model's pictures", "judge")
 
     def open(self, device: str | None = None, takes_turns: bool = False) -> Judge:
         if self.url:
@@ -64,13 +64,13 @@ def local_judge(name: str) -> JudgeSpec:
 def parse_judge(judge: str, model: str | None = None) -> JudgeSpec:
     if "://" not in judge:
         if model:
-            raise OrthonegError("names a model on a server, so --judge must be that server's address", "--judge-model")
+            raise OrthonegError("names a model on a server, so `judge` must be that server's address", "judge_model")
         if judge != "demo" and "/" not in judge and not Path(judge).is_dir():
-            raise OrthonegError(f"{judge!r} is not demo, a Hub id, a folder or a server's address", "--judge")
+            raise OrthonegError(f"{judge!r} is not demo, a Hub id, a folder or a server's address", "judge")
         return local_judge(judge)
     if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[^?#\s]*)?", judge):
         message = "give a plain address such as http://localhost:8000/v1, and any key in ORTHONEG_JUDGE_KEY"
-        raise OrthonegError(message, "--judge")
+        raise OrthonegError(message, "judge")
     from .server import only_model
 
     return JudgeSpec(model or only_model(judge), judge)

@@ -57,7 +57,7 @@ def failure_from(error: Exception) -> Failure:
 
 class Client:
     def __init__(self, url: str) -> None:
-        require("openai", "--judge")
+        require("openai", "judge")
         import openai
 
         # A redirect would take the pictures, and maybe the key, to an address that nobody named.
@@ -78,10 +78,10 @@ class Client:
             outcome = attempt(request, self.api, cancelled)
         return outcome
 
-    def refusal(self, failure: Failure, option: str) -> OrthonegError:
+    def refusal(self, failure: Failure, field: str) -> OrthonegError:
         wrong = failure.status in (200, 401, 403, 404, 405)
-        advice = f" Check the address, {option}-model and ORTHONEG_JUDGE_KEY." * wrong
-        return OrthonegError(f"{self.url} fails: {failure.message.rstrip('.')}.{advice}", option)
+        advice = f" Check the address, `{field}_model` and ORTHONEG_JUDGE_KEY." * wrong
+        return OrthonegError(f"{self.url} fails: {failure.message.rstrip('.')}.{advice}", field)
 
 
 def attempt(request: Callable[[Any], T], api: Any, cancelled: threading.Event) -> T | Failure:

@@ -27,7 +27,7 @@ class DemoJudge(Judge):
 
 
 def answer(reading: Reading, question: Question) -> str:
-    check_words(question.subject, "--judge")
+    check_words(question.subject, "judge")
     said = " ".join(words(question.subject))
     scenes = {scene.name for scene in SCENES if scene.name in said}
     things = [reading.has(word) for word in said.split() if word in ROW_OF]

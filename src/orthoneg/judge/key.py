@@ -18,7 +18,7 @@ def key_for(url: str) -> str:
     names = VARIABLES if urlsplit(url)[:2] == ("https", "api.openai.com") else VARIABLES[:1]
     key = next(filter(None, (os.environ.get(name, "").strip() for name in names)), NO_KEY)
     if not (key.isascii() and key.isprintable()):
-        raise OrthonegError("the key has a line break or another character that no key has", "--judge")
+        raise OrthonegError("the key has a line break or another character that no key has", "judge")
     return key
 
 

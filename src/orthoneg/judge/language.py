@@ -25,7 +25,7 @@ def open_tokenizer(name: str) -> Any:
 
     from .local import read_config
 
-    with reading(f"the language model {name}", "--llm"):
+    with reading(f"the language model {name}", "llm"):
         read_config(name)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         prepare(tokenizer, "Hello")
@@ -34,19 +34,19 @@ def open_tokenizer(name: str) -> Any:
 
 def check_writer(spec: JudgeSpec) -> None:
     if spec.url:
-        ServerJudge(spec.url, spec.model, "--llm").check(size=None)
+        ServerJudge(spec.url, spec.model, "llm").check(size=None)
     else:
         open_tokenizer(spec.model)
 
 
 def open_writer(spec: JudgeSpec, device_name: str | None) -> Writer:
     if spec.url:
-        return ServerJudge(spec.url, spec.model, "--llm").say
+        return ServerJudge(spec.url, spec.model, "llm").say
 
     from transformers import AutoModelForCausalLM
 
     device, tokenizer = choose_device(device_name, tiny=False), open_tokenizer(spec.model)
-    with reading(f"the language model {spec.model}", "--llm"):
+    with reading(f"the language model {spec.model}", "llm"):
         dtype = choose_dtype(device, small=False)
         model = AutoModelForCausalLM.from_pretrained(spec.model, dtype=dtype, device_map=device)
 

@@ -35,7 +35,7 @@ def read_config(name: str) -> Any:
 
 def open_processor(name: str) -> Any:
     """All of a judge but its weights, tried on a question."""
-    with reading(f"the judge {name}", "--judge"):
+    with reading(f"the judge {name}", "judge"):
         if type(read_config(name)) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             raise ValueError("it is not a model that reads pictures")
         try:
@@ -45,7 +45,7 @@ def open_processor(name: str) -> Any:
             prepare(processor, circle("blue"), PROBE)
         except (ImportError, ValueError) as error:
             if "torchvision" in str(error).lower():
-                require("torchvision", "--judge")
+                require("torchvision", "judge")
             raise
     return processor
 
@@ -71,17 +71,17 @@ class LocalJudge(Judge):
     def __init__(self, name: str, device_name: str | None = None, takes_turns: bool = False) -> None:
         self.device = device = choose_device(device_name, tiny=False)
         if not Path(name).is_dir():
-            with reading(name, "--judge"):
+            with reading(name, "judge"):
                 cached = isinstance(try_to_load_from_cache(name, "config.json"), str)
             if not cached:
                 log.warning("Downloading the judge %s%s.", name, ": about 18 GB, Apache-2.0" if name == DEFAULT else "")
         self.processor = open_processor(name)
-        with reading(f"the judge {name}", "--judge"):
+        with reading(f"the judge {name}", "judge"):
             dtype, home = choose_dtype(device, small=False), "cpu" if takes_turns else device
             self.model, found = AutoModelForImageTextToText.from_pretrained(
                 name, dtype=dtype, device_map=home, output_loading_info=True
             )
-        Mismatch(missing=list(found["missing_keys"])).refuse(name, "--judge")
+        Mismatch(missing=list(found["missing_keys"])).refuse(name, "judge")
         self.size = sum(parameter.nbytes for parameter in self.model.parameters())
 
     @contextmanager

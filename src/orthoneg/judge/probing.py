@@ -26,4 +26,4 @@ def probe(ask: Callable[[Image.Image, Question], Answer], size: tuple[int, int] 
             return
         except Unanswered as error:
             cause = str(error)
-    raise OrthonegError(f"the judge cannot answer a test question about a plain picture: {cause}", "--judge")
+    raise OrthonegError(f"the judge cannot answer a test question about a plain picture: {cause}", "judge")

@@ -55,11 +55,11 @@ def only_model(url: str) -> str:
     client = Client(url)
     names = client.call(lambda api: [str(model.id) for model in api.models.list()], threading.Event())
     if isinstance(names, Failure):
-        raise client.refusal(names, "--judge")
+        raise client.refusal(names, "judge")
     if len(names) != 1:
-        raise OrthonegError(f"{url} has {len(names)} models; name one", "--judge-model")
+        raise OrthonegError(f"{url} has {len(names)} models; name one", "judge_model")
     if repeats_key(names[0]) or not names[0].isprintable():
-        raise OrthonegError(f"{url} gives its model a name that cannot be shown; name it yourself", "--judge-model")
+        raise OrthonegError(f"{url} gives its model a name that cannot be shown; name it yourself", "judge_model")
     return names[0]
 
 
@@ -72,8 +72,8 @@ def about(picture: Image.Image, question: Question) -> list[dict[str, Any]]:
 class ServerJudge(Judge):
     threads = 8
 
-    def __init__(self, url: str, model: str, option: str = "--judge") -> None:
-        self.client, self.model, self.option = Client(url), model, option
+    def __init__(self, url: str, model: str, field: str = "judge") -> None:
+        self.client, self.model, self.field = Client(url), model, field
         self.refused: dict[str, int] = {}  # how many forms of each option
         self.thinks: bool | None = None  # until a reply shows it, there is room to think
 
@@ -115,7 +115,7 @@ class ServerJudge(Judge):
             return reply
         if not reply.says(FILTERED):
             if probing or reply.status in (401, 413) or reply.says(LASTING):
-                raise self.client.refusal(reply, self.option)
+                raise self.client.refusal(reply, self.field)
             # Servers word their refusals in many ways. One that a harmless question gets too will repeat for all.
             self.check(size)
         raise Unanswered(reply.message)
@@ -125,7 +125,7 @@ class ServerJudge(Judge):
         if size:
             probe(partial(self.ask, probing=True), size)
         elif isinstance(reply := self.reply(TEXT_PROBE, FREE_TOKENS, GREEDY), Failure):
-            raise self.client.refusal(reply, self.option)
+            raise self.client.refusal(reply, self.field)
 
     def say(self, content: Any, tokens: int, seed: int | None = None, size: tuple[int, int] | None = None) -> str:
         """Free text: sampled if there is a seed, else the likeliest."""

@@ -33,10 +33,10 @@ class Checkpoint:
 
 
 def open_checkpoint(file: Path) -> Checkpoint:
-    with reading(file, "--transformer"):
+    with reading(file, "transformer"):
         tensors, declared = (read_gguf(file), {}) if file.suffix.lower() == ".gguf" else read_safetensors(file)
         if any(map(LORA.search, tensors)):
-            raise OrthonegError(f"{file.name} is a LoRA; give it as --lora", "--transformer")
+            raise OrthonegError(f"{file.name} is a LoRA; give it as `lora`", "transformer")
         tensors = {name: tensor for name, tensor in tensors.items() if not BOOKKEEPING.fullmatch(name)}
         if any("single_blocks." in name for name in tensors):
             tensors = {RENAMED_NORM.sub(r"\1.scale", name): tensor for name, tensor in tensors.items()}
@@ -54,11 +54,11 @@ def open_checkpoint(file: Path) -> Checkpoint:
         encoders = {name: take(prefix) for name, prefix in prefixes.items()}
         vae = take(prefix) if (prefix := first_of(VAE)) else None
         transformer = take(first_of(TRANSFORMER))
-    Mismatch(unused=list(tensors)).refuse(file.name, "--transformer")
+    Mismatch(unused=list(tensors)).refuse(file.name, "transformer")
     return Checkpoint(file, transformer, encoders, vae)
 
 
-def read_safetensors(file: Path, option: str = "--transformer") -> tuple[Weights, dict[str, Any]]:
+def read_safetensors(file: Path, field: str = "transformer") -> tuple[Weights, dict[str, Any]]:
     """Its tensors, and the format that its header declares for each quantised layer."""
     try:
         with safe_open(file, "pt") as opened:
@@ -66,16 +66,16 @@ def read_safetensors(file: Path, option: str = "--transformer") -> tuple[Weights
             return opened.get_tensors(), declared.get("layers", {})
     except SafetensorError as error:
         message = f"{file} is not a whole safetensors file ({error}); download it again"
-        raise OrthonegError(message, option) from error
+        raise OrthonegError(message, field) from error
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
         message = f"{file.name} has {file.stat().st_size / 1e9:.0f} GB, more than this machine's memory can hold"
-        raise OrthonegError(f"{message}; use the model's fp8 or GGUF file", option) from error
+        raise OrthonegError(f"{message}; use the model's fp8 or GGUF file", field) from error
 
 
 def read_gguf(file: Path) -> Weights:
-    require("gguf", "--transformer")
+    require("gguf", "transformer")
     import gguf
     from diffusers.quantizers.gguf.utils import SUPPORTED_GGUF_QUANT_TYPES, GGUFParameter
 
@@ -86,7 +86,7 @@ def read_gguf(file: Path) -> Weights:
         if kind == gguf.GGMLQuantizationType.BF16:
             return data.view(torch.bfloat16)
         if kind not in SUPPORTED_GGUF_QUANT_TYPES:
-            raise OrthonegError(f"{file.name} has {kind.name} weights, which diffusers cannot unpack", "--transformer")
+            raise OrthonegError(f"{file.name} has {kind.name} weights, which diffusers cannot unpack", "transformer")
         if data.ndim == 2 and tensor.name.endswith(".weight"):  # only a linear layer unpacks its own
             return GGUFParameter(data, quant_type=kind)
         return torch.from_numpy(gguf.dequantize(tensor.data, kind))

@@ -64,7 +64,7 @@ class Stored:
             for name, scale in scales.items()
             if scale.squeeze().shape not in ((), weights[name].shape[:1])
         ]
-        Mismatch(missing=unscaled, misshapen=odd).refuse(file, "--transformer")
+        Mismatch(missing=unscaled, misshapen=odd).refuse(file, "transformer")
         return cls(weights, scales, others)
 
     @property
@@ -134,6 +134,6 @@ def refuse_other_formats(weights: Weights, formats: dict[str, dict[str, Any]], f
     }
     if found:
         advice = f"These load: bfloat16, float16, fp8, {', '.join(COMFY_FORMATS)} and GGUF."
-        raise OrthonegError(f"{file} is quantised with {' and '.join(sorted(found))}. {advice}", "--transformer")
+        raise OrthonegError(f"{file} is quantised with {' and '.join(sorted(found))}. {advice}", "transformer")
     if formats:
-        require("comfy_kitchen", "--transformer")
+        require("comfy_kitchen", "transformer")

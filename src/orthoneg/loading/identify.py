@@ -46,4 +46,4 @@ def identify(file: Path, shapes: Weights) -> str:
     else:
         problem = f"cannot tell which model {file.name} belongs to"
     example = " or ".join(fits) or DEFAULT_PRESET
-    raise OrthonegError(f"{problem}; give it as --transformer, and name the model: --model {example}", "--model")
+    raise OrthonegError(f"{problem}; give it as `transformer`, with `model` {example}", "model")

@@ -34,16 +34,16 @@ class LoadOptions:
     def __post_init__(self) -> None:
         for name, choices in (("dtype", DTYPES), ("offload", OFFLOADS), ("quantize", QUANTIZATIONS)):
             if (value := getattr(self, name)) is not None and value not in choices:
-                raise OrthonegError(f"{name} must be one of {', '.join(choices)}, not {value!r}", f"--{name}")
-        files = [(file, "--lora", SINGLE_FILES[:1]) for file, _ in self.loras]
-        files += [(self.transformer, "--transformer", SINGLE_FILES)] if self.transformer else []
-        for file, option, suffixes in files:
+                raise OrthonegError(f"{name} must be one of {', '.join(choices)}, not {value!r}", name)
+        files = [(file, "lora", SINGLE_FILES[:1]) for file, _ in self.loras]
+        files += [(self.transformer, "transformer", SINGLE_FILES)] if self.transformer else []
+        for file, field, suffixes in files:
             if not Path(file).is_file():
-                raise OrthonegError(f"there is no file {file}", option)
+                raise OrthonegError(f"there is no file {file}", field)
             if Path(file).suffix.lower() not in suffixes:
-                raise OrthonegError(f"{file} does not end in {' or '.join(suffixes)}", option)
+                raise OrthonegError(f"{file} does not end in {' or '.join(suffixes)}", field)
         if self.offload == "sequential" and (self.quantize or self.is_gguf):
-            raise OrthonegError("quantised weights cannot be offloaded sequentially; use group", "--offload")
+            raise OrthonegError("quantised weights cannot be offloaded sequentially; use group", "offload")
 
     @property
     def is_gguf(self) -> bool:

@@ -71,23 +71,23 @@ def resolve(name: str | None, options: LoadOptions) -> tuple[Source, LoadOptions
     """Find the model, and refuse the files that it cannot take. Downloads only configuration."""
     if name is not None and (Path(name).suffix.lower() in SINGLE_FILES or Path(name).expanduser().is_file()):
         if options.transformer is not None:
-            raise OrthonegError("with --transformer, this names the rest of the model and cannot be a file", "--model")
+            raise OrthonegError("with `transformer`, this names the rest of the model and cannot be a file", "model")
         if not (file := Path(name).expanduser()).is_file():
-            raise OrthonegError(f"there is no file {name}", "--model")
+            raise OrthonegError(f"there is no file {name}", "model")
         options, name = replace(options, transformer=file), None
     for file, _ in options.loras:
-        require("peft", "--lora")
-        read_safetensors(Path(file), "--lora")
+        require("peft", "lora")
+        read_safetensors(Path(file), "lora")
     if options.quantize:
-        require("bitsandbytes", "--quantize")
+        require("bitsandbytes", "quantize")
     checkpoint = open_checkpoint(Path(options.transformer)) if options.transformer else None
     if name is None:
         name = identify(checkpoint.file, checkpoint.transformer.shapes()) if checkpoint else DEFAULT_PRESET
     source = find_source(name)
     if options.img2img and source.preset.img2img is None:
-        raise OrthonegError(f"diffusers has no image-to-image pipeline for {name} that can be guided", "--image")
+        raise OrthonegError(f"diffusers has no image-to-image pipeline for {name} that can be guided", "image")
     if checkpoint:
-        with reading(f"{checkpoint.file} as the transformer of {source.location}", "--transformer"):
+        with reading(f"{checkpoint.file} as the transformer of {source.location}", "transformer"):
             fitted(checkpoint, components(source)["transformer"])
     return source, options
 
@@ -96,8 +96,8 @@ def components(source: Source) -> dict[str, Component]:
     modular = source.preset.family.diffusers.modular
     index = read_json(source.location, *INDEXES[:: -1 if modular else 1])
     if "Processor" in str([entry for name, entry in index.items() if name in ("processor", "tokenizer")]):
-        require("torchvision", "--model")
-    with reading(source.location, "--model"):
+        require("torchvision", "model")
+    with reading(source.location, "model"):
         return components_of(source.location, index)
 
 
@@ -122,7 +122,7 @@ def open_model(source: Source, options: LoadOptions, reserve: int = 0) -> Model:
     """`reserve` is the bytes of a judge that will need the device between pictures."""
     preset, (device, dtype) = source.preset, device_and_dtype(source, options)
     if dtype == torch.float16 and not preset.family.float16:
-        log.warning("This model may overflow in float16. Without --dtype it runs in bfloat16, on older GPUs too.")
+        log.warning("This model may overflow in float16. Without `dtype` it runs in bfloat16, on older GPUs too.")
     if preset.demo:  # diffusers loads a tokenizer's class only from a module that is imported already
         import_module("orthoneg.demo.tokenizer")
     with loading_bars(not is_small(source)):
@@ -165,7 +165,7 @@ def build(source: Source, loader: Loader) -> Any:
     loaded = load_checkpoint(open_checkpoint(Path(file)), wanted, loader) if file else {}
     if file:
         announce(source, [*loaded])
-    with reading(source.location, "--model"):
+    with reading(source.location, "model"):
         folder = source.location if modular else fetch(source, loaded)
         for name, component in wanted.items():
             if name not in loaded:
@@ -173,7 +173,7 @@ def build(source: Source, loader: Loader) -> Any:
                 loaded[name], mismatch = loader.pretrained(component, component.location, subfolder=component.subfolder)
                 # What a preset's publisher ships is the model. The embedded one passes either way.
                 if source.location != source.preset.source:
-                    mismatch.refuse(f"the {name} of {source.location}", "--model")
+                    mismatch.refuse(f"the {name} of {source.location}", "model")
         if modular:
             return build_modular(source, loaded)
         kind = getattr(diffusers, str(source.preset.img2img if loader.options.img2img else source.preset.pipeline))
@@ -198,5 +198,5 @@ def build_modular(source: Source, loaded: dict[str, Any]) -> Any:
     pipe.update_components(**loaded)
     pipe.load_components(rest)
     if missing := [name for name in [*rest, "text_encoder", "vae", "transformer"] if getattr(pipe, name) is None]:
-        raise OrthonegError(f"cannot load the {' and '.join(missing)} of {source.location}; see above", "--model")
+        raise OrthonegError(f"cannot load the {' and '.join(missing)} of {source.location}; see above", "model")
     return pipe

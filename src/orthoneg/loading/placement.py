@@ -19,7 +19,7 @@ def choose_device(name: str | None, tiny: bool) -> torch.device:
     try:
         torch.zeros(1, device=name).item()
     except (AssertionError, ImportError, RuntimeError) as error:
-        raise OrthonegError(f"cannot use the device {name!r}: {first_line(error)}", "--device") from error
+        raise OrthonegError(f"cannot use the device {name!r}: {first_line(error)}", "device") from error
     return torch.device(name)
 
 
@@ -90,6 +90,6 @@ def apply_offload(pipe: Any, device: torch.device, offload: str) -> None:
             options = {"use_stream": device.type == "cuda", "low_cpu_mem_usage": True}
             apply_group_offloading(module, device, offload_type="leaf_level", **options)
     elif is_modular(pipe):
-        raise OrthonegError("a modular pipeline can be offloaded only by group", "--offload")
+        raise OrthonegError("a modular pipeline can be offloaded only by group", "offload")
     else:
         getattr(pipe, f"enable_{offload}_cpu_offload")(device=device)

@@ -51,7 +51,7 @@ def fitted(checkpoint: Checkpoint, component: Component) -> Stored:
             found, mismatch = converted, after
     fits = presets_that_fit(shapes) if mismatch else []
     advice = f"Its general shape is that of {' or '.join(fits)}." if fits else ""
-    mismatch.refuse(checkpoint.file.name, "--transformer", advice)
+    mismatch.refuse(checkpoint.file.name, "transformer", advice)
 
     names = {id(shape): name for name, shape in shapes.items()}
     flattened = {names[id(x)]: expected[name].shape for name, x in found.items() if x.shape != expected[name].shape}
@@ -103,12 +103,12 @@ def load_checkpoint(checkpoint: Checkpoint, components: dict[str, Component], lo
     jobs = [(load_vae, checkpoint.vae, components["vae"])] if checkpoint.vae else []
     for name, stored in checkpoint.encoders.items():
         if not (places := {"clip_l": clips, "clip_g": clips[1:]}.get(name, large)):
-            Mismatch(unused=[f"text_encoders.{name}"]).refuse(checkpoint.file.name, "--transformer")
+            Mismatch(unused=[f"text_encoders.{name}"]).refuse(checkpoint.file.name, "transformer")
         jobs.append((load_encoder, stored, places[0]))
 
     loaded = {}
-    with reading(checkpoint.file, "--transformer"):
+    with reading(checkpoint.file, "transformer"):
         for load, stored, component in jobs:
             loaded[component.name], mismatch = load(stored, component, loader)
-            mismatch.refuse(f"the {component.name} of {checkpoint.file.name}", "--transformer")
+            mismatch.refuse(f"the {component.name} of {checkpoint.file.name}", "transformer")
         return loaded | {"transformer": load_transformer(checkpoint, components["transformer"], loader)}

@@ -19,7 +19,7 @@ from ..families.base import Configs, Preset
 log = logging.getLogger("orthoneg")
 
 INDEXES = ("model_index.json", "modular_model_index.json")
-TRY_DEMO = "To try orthoneg without a download, use --model demo."
+TRY_DEMO = "To try orthoneg without a download, use `model` demo."
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ def reaching(repo: str) -> Iterator[None]:
         yield
     except GatedRepoError as error:
         advice = f"{repo} is gated. Accept its licence at https://huggingface.co/{repo} and run `hf auth login`."
-        raise OrthonegError(f"{advice} {TRY_DEMO}", "--model") from error
+        raise OrthonegError(f"{advice} {TRY_DEMO}", "model") from error
     except (OSError, httpx.HTTPError) as error:
         raise OrthonegError(
             f"cannot download {repo} ({first_line(error.__cause__ or error)}). Check the name, your connection and "
             f"your disk; if it is gated, accept its licence at https://huggingface.co/{repo} and run `hf auth login`. "
             + TRY_DEMO,
-            "--model",
+            "model",
         ) from error
 
 
@@ -61,7 +61,7 @@ def read_json(location: str, *names: str) -> dict[str, Any]:
     try:
         return dict(json.loads(paths[0].read_bytes())) if paths else {}
     except (TypeError, ValueError) as error:
-        raise OrthonegError(f"{paths[0]} is not a JSON object: {first_line(error)}", "--model") from error
+        raise OrthonegError(f"{paths[0]} is not a JSON object: {first_line(error)}", "model") from error
 
 
 def find_source(name: str) -> Source:
@@ -70,15 +70,15 @@ def find_source(name: str) -> Source:
         return Source(preset.source, preset)
     location = str(Path(name).expanduser()) if name.startswith("~") else name
     if not name or not (Path(location).is_dir() or is_hub_id(name)):
-        raise OrthonegError(f"{name!r} is not a folder, a Hub id or one of {', '.join(PRESETS)}", "--model")
+        raise OrthonegError(f"{name!r} is not a folder, a Hub id or one of {', '.join(PRESETS)}", "model")
     if not (index := read_json(location, *INDEXES)):
-        raise OrthonegError(f"{name} is not a diffusers pipeline: it has no {INDEXES[0]}", "--model")
+        raise OrthonegError(f"{name} is not a diffusers pipeline: it has no {INDEXES[0]}", "model")
     path = Path(location).resolve()
     title = path.parents[1].name if path.parent.name == "snapshots" else path.name  # as in the Hub's cache
     configs = (read_json(location, file) for file in ("transformer/config.json", "scheduler/scheduler_config.json"))
     if not (preset := nearest_preset(Configs(f"{title} {Path(index.get('_name_or_path', '')).name}", index, *configs))):
         kinds = ", ".join(dict.fromkeys(preset.pipeline for preset in PRESETS.values()))
-        raise OrthonegError(f"{name} is a {index.get('_class_name')}; these can be loaded: {kinds}", "--model")
+        raise OrthonegError(f"{name} is a {index.get('_class_name')}; these can be loaded: {kinds}", "model")
     return Source(location, preset)
 
 

@@ -15,14 +15,14 @@ NAMES_SHOWN = 5
 
 
 @contextmanager
-def reading(what: object, option: str) -> Iterator[None]:
+def reading(what: object, field: str) -> Iterator[None]:
     """Loaders raise every kind of exception for a damaged or mismatched file."""
     try:
         yield
     except (OrthonegError, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise OrthonegError(f"cannot load {what}: {first_line(error)}", option) from error
+        raise OrthonegError(f"cannot load {what}: {first_line(error)}", field) from error
 
 
 def listed(names: Iterable[str]) -> str:
@@ -53,12 +53,12 @@ class Mismatch:
     def __len__(self) -> int:
         return len(self.missing) + len(self.unused) + len(self.misshapen)
 
-    def refuse(self, what: object, option: str, advice: str = "") -> None:
+    def refuse(self, what: object, field: str, advice: str = "") -> None:
         """Either kind of loader would only warn, and draw with a model that nobody trained."""
         kinds = {"Missing": self.missing, "Not used by the model": self.unused, "Wrong shape": self.misshapen}
         if self:
             details = " ".join(f"{kind}: {listed(names)}." for kind, names in kinds.items() if names)
-            raise OrthonegError(f"the weights in {what} do not fit. {details} {advice}".strip(), option)
+            raise OrthonegError(f"the weights in {what} do not fit. {details} {advice}".strip(), field)
 
 
 def long_sides(weight: Tensor) -> list[int]:

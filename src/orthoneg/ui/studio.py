@@ -12,14 +12,14 @@ from typing import Any
 
 from ..errors import OrthonegError
 from ..generate.drawing import settled
-from ..generate.files import write_whole
 from ..generate.jobs import stem_for
-from ..generate.pictures import as_png
 from ..generate.rendering import Rendered, render, sweep, verdict
 from ..generate.request import MAX_STRENGTH, SWEEP, Request
 from ..generate.verifying import Verifier
 from ..judge.base import Cancelled
 from ..loading.pipelines import Model
+from ..storage.files import write_whole
+from ..storage.pictures import as_png
 
 Progress = Callable[[float, str], Any]
 PLAIN_PICTURES = 32  # kept, so that a new strength does not draw them again

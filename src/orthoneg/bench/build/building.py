@@ -9,8 +9,8 @@ import pandas as pd
 from tqdm import tqdm
 
 from ...errors import OrthonegError
-from ..report import as_csv
-from ..scenarios import Scenario
+from ..dcs.report import as_csv
+from ..dcs.scenarios import Scenario
 from . import replies
 from .workshop import SEEDS, Workshop
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ..scenarios import Scenario
+from ..dcs.scenarios import Scenario
 
 PAIRS_A_BATCH = 10
 CATEGORIES = {

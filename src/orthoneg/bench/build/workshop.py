@@ -11,7 +11,6 @@ from PIL import Image
 from tqdm import tqdm
 
 from ...generate.drawing import draw_batch
-from ...generate.pictures import as_png, enlarged, read_image
 from ...generate.request import Request
 from ...judge import JudgeSpec
 from ...judge.base import Unanswered, name_objects, question_for, score
@@ -20,7 +19,8 @@ from ...loading.options import LoadOptions
 from ...loading.pipelines import open_model
 from ...loading.placement import release_memory
 from ...loading.sources import Source
-from ..folder import Folder
+from ...storage.pictures import as_png, enlarged, read_image
+from ..dcs.folder import Folder
 
 SEEDS = (0, 1, 2, 3)
 

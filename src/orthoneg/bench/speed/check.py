@@ -52,7 +52,7 @@ def check(model: Model, size: tuple[int, int] | None) -> Findings:
         def done(output: Tensor) -> Tensor:
             bar.update()
             if not output.isfinite().all():
-                raise OrthonegError("the model overflowed. Use bfloat16.", "--dtype")
+                raise OrthonegError("the model overflowed. Use bfloat16.", "dtype")
             return output
 
         # All text is encoded first: with offloading, an encoder must not come back while the transformer is there.

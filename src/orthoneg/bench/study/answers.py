@@ -11,10 +11,10 @@ from typing import Any
 import pandas as pd
 
 from ...errors import OrthonegError
-from ...generate.tables import read_text
 from ...judge.base import SCALE, YES_NO
-from ..folder import Folder
-from ..scores import interval
+from ...storage.tables import read_text
+from ..dcs.folder import Folder
+from ..dcs.scores import interval
 from .surveys import FORMAT
 
 RATINGS = {"there": YES_NO, "alignment": SCALE, "quality": SCALE}

@@ -11,9 +11,9 @@ from typing import Any
 from PIL import Image, ImageOps
 
 from ...errors import OrthonegError
-from ...generate.pictures import read_image
-from ..folder import Folder, Item, Plan
-from ..pages import PAGES
+from ...storage.pictures import read_image
+from ..dcs.folder import Folder, Item, Plan
+from ..dcs.pages import PAGES
 
 FORMAT = 1  # of keys and of answers
 SCENARIOS = 20
@@ -41,7 +41,7 @@ class Study:
         drawn = set.intersection(*(self.folder.drawn(method) for method in self.methods))
         self.items = [item for item in self.plan.items() if item.stem in drawn]
         if not self.items:
-            raise OrthonegError("no scenario has a picture from every one of these methods yet", "--methods")
+            raise OrthonegError("no scenario has a picture from every one of these methods yet", "methods")
         first = read_image(self.folder.picture(self.methods[0], self.items[0]))
         self.size = ImageOps.contain(first, (SIDE, SIDE)).size
 

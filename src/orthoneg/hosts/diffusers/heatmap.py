@@ -25,7 +25,7 @@ class Heatmap(Method):
     def __init__(self, pipe: Any, method: str | Method = "orthogonal") -> None:
         self.method = find_method(method)
         if self.method.guides_text:
-            raise OrthonegError("this method guides the text, so there is nothing to map on the picture", "--heatmap")
+            raise OrthonegError("this method guides the text, so there is nothing to map on the picture", "heatmap")
         self.token_side = PipelineView(pipe).adapter.patch * pipe.vae_scale_factor  # in pixels
         self.conditional: list[bool] = []
         self.sums: dict[int, Tensor] = {}  # of squares, by the first token of each chunk

@@ -25,7 +25,7 @@ def read_image(path: Path) -> Image.Image:
                 raise OSError(f"it has more than {MAX_PIXELS // 10**6} megapixels")
             image = ImageOps.exif_transpose(file)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise OrthonegError(f"cannot read {path}: {first_line(error)}", "--image") from error
+        raise OrthonegError(f"cannot read {path}: {first_line(error)}", "image") from error
     if image.mode.startswith("I"):  # 16-bit grey, which conversion would clip to white
         image = image.convert("I").point(lambda level: level * (1 / 257))
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

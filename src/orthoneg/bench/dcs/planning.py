@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import OrthonegError
-from ..families.base import Preset
-from ..generate.editors import Editor, known_editors
-from ..generate.request import Request
-from ..judge import DEFAULT, JudgeSpec
-from ..judge.base import TEMPLATES
-from ..loading.options import LoadOptions, Lora
-from ..loading.pipelines import device_and_dtype, resolve
-from ..loading.sources import Source
+from ...errors import OrthonegError
+from ...families.base import Preset
+from ...generate.editors import Editor, known_editors
+from ...generate.request import Request
+from ...judge import DEFAULT, JudgeSpec
+from ...judge.base import TEMPLATES
+from ...loading.options import LoadOptions, Lora
+from ...loading.pipelines import device_and_dtype, resolve
+from ...loading.sources import Source
 from .entries import Entry, parse_entries
 from .folder import Folder, Plan
 from .scenarios import Scenario, load_scenarios
@@ -85,12 +85,12 @@ def model_settings(source: Source, loading: LoadOptions, request: Request) -> di
     }
 
 
-def check_scenarios(scenarios: Sequence[Scenario], preset: Preset, option: str) -> None:
+def check_scenarios(scenarios: Sequence[Scenario], preset: Preset, field: str) -> None:
     for number, scenario in enumerate(scenarios, 1):
         try:
             Request(scenario.prompt, scenario.target).for_preset(preset)
         except OrthonegError as error:
-            raise OrthonegError(f"number {number}: {error}", option) from error
+            raise OrthonegError(f"number {number}: {error}", field) from error
 
 
 def plan_run(folder: Folder, wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Source, LoadOptions]:
@@ -113,7 +113,7 @@ def plan_run(folder: Folder, wishes: Wishes, old: Plan | None) -> tuple[Plan, li
         scenarios = old.scenarios
     else:
         scenarios = load_scenarios(wishes.scenarios or ("demo" if demo else "dcs"))
-    check_scenarios(scenarios, preset, "--scenarios")
+    check_scenarios(scenarios, preset, "scenarios")
 
     assert request.steps is not None
     asked = asked_methods(wishes, old, preset, request.steps)
@@ -121,14 +121,14 @@ def plan_run(folder: Folder, wishes: Wishes, old: Plan | None) -> tuple[Plan, li
     plan = Plan(model, json.loads(json.dumps(settings)), scenarios, seeds, asked)
     plan = with_verifier(folder, with_judge(joined(folder, old, plan) if old else plan, wishes.judge), wishes.verifier)
     if (count := len(plan.scenarios) * len(plan.seeds) * len(plan.methods)) > MAX_PICTURES:
-        raise OrthonegError(f"that is {count} pictures, and a run holds at most {MAX_PICTURES}", "--seeds")
+        raise OrthonegError(f"that is {count} pictures, and a run holds at most {MAX_PICTURES}", "seeds")
     # New seeds are for every method, or the report would compare unlike with unlike.
     methods = asked if wishes.methods and (old is None or plan.seeds == old.seeds) else plan.methods
     for entry in methods:
         if not folder.has_all_pictures(plan, entry):
             refuse_stored_code(entry, asked, wishes)
             if entry.method == "verified" and plan.verifier:
-                refuse_stored_judge(plan.verifier, wishes, "--verify-judge")
+                refuse_stored_judge(plan.verifier, wishes, "verify_judge")
     return plan, methods, source, loading
 
 
@@ -144,23 +144,23 @@ def asked_methods(wishes: Wishes, old: Plan | None, preset: Preset, steps: int) 
 def refuse_stored_code(entry: Entry, asked: list[Entry], wishes: Wishes) -> None:
     """A folder may come from someone else, and a file may have changed: only the command line names code to run."""
     if entry.method.endswith(".py") and entry not in asked:
-        raise OrthonegError(f"{entry.name} has pictures left to draw, so name its file again", "--methods")
+        raise OrthonegError(f"{entry.name} has pictures left to draw, so name its file again", "methods")
     if entry.details.get("command") and entry.editor() not in wishes.editors:
-        raise OrthonegError(f"{entry.name} has pictures left to edit, so give its command again", "--editor")
+        raise OrthonegError(f"{entry.name} has pictures left to edit, so give its command again", "editor")
 
 
-def refuse_stored_judge(judge: JudgeSpec, wishes: Wishes, option: str) -> None:
+def refuse_stored_judge(judge: JudgeSpec, wishes: Wishes, field: str) -> None:
     """Likewise, only the command line says where the key and the pictures go, and which judge is fetched or loaded."""
     named = [other.identity for other in (wishes.judge, wishes.verifier) if other]
     if judge.identity not in ("demo", DEFAULT, *named):
         name = f"{judge.model!r} at {judge.url!r}" if judge.url else repr(judge.model)
-        raise OrthonegError(f"this run has work left for the judge {name}; if you trust it, name it again", option)
+        raise OrthonegError(f"this run has work left for the judge {name}; if you trust it, name it again", field)
 
 
 def with_verifier(folder: Folder, plan: Plan, given: JudgeSpec | None) -> Plan:
     if not (names := [entry.name for entry in plan.methods if entry.method == "verified"]):
         if given:
-            raise OrthonegError("has no effect without the method `verified`", "--verify-judge")
+            raise OrthonegError("has no effect without the method `verified`", "verify_judge")
         return plan
     used = plan.verifier if any(map(folder.drawn, names)) else None
     verifier = default_judge(given or plan.verifier or plan.judge, plan.settings)
@@ -171,7 +171,7 @@ def with_verifier(folder: Folder, plan: Plan, given: JudgeSpec | None) -> Plan:
 def refuse_change(what: str, old: Any, new: Any) -> None:
     if old != new:
         difference = f": {old} then, {new} now" if len(f"{old}{new}") < 200 else ""
-        raise OrthonegError(f"this run was made with another {what}{difference}. Use a new folder.", "--out")
+        raise OrthonegError(f"this run was made with another {what}{difference}. Use a new folder.", "out")
 
 
 def joined(folder: Folder, old: Plan, new: Plan) -> Plan:

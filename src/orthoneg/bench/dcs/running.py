@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from filelock import FileLock, Timeout
 
-from ..errors import OrthonegError
-from ..judge.base import METRICS, TEMPLATES
-from ..loading.placement import release_memory
+from ...errors import OrthonegError
+from ...judge.base import METRICS, TEMPLATES
+from ...loading.placement import release_memory
 from .folder import Folder, Plan
 from .planning import Wishes, plan_run, refuse_stored_judge, with_judge
 from .report import Summary, write_report
@@ -22,18 +22,18 @@ def holding(folder: Folder) -> Iterator[None]:
         folder.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.path / ".lock").acquire(blocking=False)
     except Timeout as error:
-        raise OrthonegError(f"another run is at work in {folder.path}", "--out") from error
+        raise OrthonegError(f"another run is at work in {folder.path}", "out") from error
     except OSError as error:
-        raise OrthonegError(f"cannot write in {folder.path}: {error.strerror}", "--out") from error
+        raise OrthonegError(f"cannot write in {folder.path}: {error.strerror}", "out") from error
     with lock:
         yield
 
 
 def check_new(folder: Folder, stages: Sequence[str]) -> None:
     if "generate" not in stages:
-        raise OrthonegError(f"{folder.path} holds no run", "--out")
+        raise OrthonegError(f"{folder.path} holds no run", "out")
     if folder.path.is_dir() and any(not file.name.startswith(".") for file in folder.path.iterdir()):
-        raise OrthonegError(f"{folder.path} holds other files and no run; give a new or empty folder", "--out")
+        raise OrthonegError(f"{folder.path} holds other files and no run; give a new or empty folder", "out")
 
 
 def check_judge(work: Stages, wishes: Wishes, draws: bool) -> None:
@@ -42,7 +42,7 @@ def check_judge(work: Stages, wishes: Wishes, draws: bool) -> None:
     if (draws and not all(folder.has_all_pictures(plan, entry) for entry in work.methods)) or any(work.unjudged()):
         if plan.questions != TEMPLATES:
             raise OrthonegError("this run was judged with other questions than this version asks. Use a new folder.")
-        refuse_stored_judge(plan.judge, wishes, "--judge")
+        refuse_stored_judge(plan.judge, wishes, "judge")
         plan.judge.check()
 
 
@@ -51,7 +51,7 @@ def check_answers(folder: Folder, plan: Plan, failures: list[str]) -> None:
     if any(folder.drawn(entry.name) for entry in plan.methods):
         for metric in (metric for metric in METRICS if not folder.has_answer(plan, metric)):
             cause = f": {failures[0]}" if failures else ""
-            raise OrthonegError(f"the judge gave no answer on {metric}, so no report is changed{cause}", "--judge")
+            raise OrthonegError(f"the judge gave no answer on {metric}, so no report is changed{cause}", "judge")
 
 
 def run(folder: Folder, wishes: Wishes, stages: Sequence[str], batch: int | None = None) -> Summary | None:
@@ -67,7 +67,7 @@ def run(folder: Folder, wishes: Wishes, stages: Sequence[str], batch: int | None
             assert old is not None
             plan, methods = with_judge(old, wishes.judge), old.methods
             if "judge" not in stages and wishes.judge and not any(folder.has_answer(plan, m) for m in METRICS):
-                raise OrthonegError(f"{wishes.judge.title} has not judged this run; use `bench judge`", "--judge")
+                raise OrthonegError(f"{wishes.judge.title} has not judged this run; use `bench judge`", "judge")
         work, failures = Stages(folder, plan, methods, worker), []
         if "judge" in stages:
             check_judge(work, wishes, draws="generate" in stages)
@@ -75,7 +75,7 @@ def run(folder: Folder, wishes: Wishes, stages: Sequence[str], batch: int | None
         with holding(folder) if worker.leads else nullcontext():
             if worker.leads:
                 if folder.read_plan() != old:
-                    raise OrthonegError(f"another run has just changed {folder.path}; start again", "--out")
+                    raise OrthonegError(f"another run has just changed {folder.path}; start again", "out")
                 folder.sweep_up()
                 if list(stages) != ["report"]:
                     # A new judge takes over the report only once it has done its work.

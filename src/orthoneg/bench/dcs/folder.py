@@ -15,9 +15,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import OrthonegError, first_line
-from ..generate.files import write_whole
-from ..judge import JudgeSpec, local_judge
+from ...errors import OrthonegError, first_line
+from ...judge import JudgeSpec, local_judge
+from ...storage.files import write_whole
 from .entries import Entry
 from .scenarios import Scenario
 
@@ -86,7 +86,7 @@ class Folder:
                 raise ValueError("it names a folder outside the run")
             return self.from_format_1(plan) if version == 1 else plan
         except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
-            raise OrthonegError(f"cannot read {file}: {first_line(error)}", "--out") from error
+            raise OrthonegError(f"cannot read {file}: {first_line(error)}", "out") from error
 
     def from_format_1(self, plan: Plan) -> Plan:
         """Format 1 named a judge's folder after its model alone, and kept relative paths. No file is moved."""
@@ -108,7 +108,7 @@ class Folder:
         self.write(path, json.dumps(value, ensure_ascii=False, indent=indent).encode())
 
     def write(self, path: Path, content: bytes) -> None:
-        write_whole(path, content, force=True, option="--out", parents=True)
+        write_whole(path, content, force=True, field="out", parents=True)
 
     def picture(self, method: str, item: Item) -> Path:
         return self.path / "pictures" / method / f"{item.stem}.png"

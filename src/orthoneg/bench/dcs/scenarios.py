@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..demo.world import SCENARIOS
-from ..errors import OrthonegError
-from ..generate.prompts import COLUMNS as PROMPT_COLUMNS
-from ..generate.tables import read_table, read_text
+from ...demo.world import SCENARIOS
+from ...errors import OrthonegError
+from ...generate.prompts import COLUMNS as PROMPT_COLUMNS
+from ...storage.tables import read_table, read_text
 
 DATA = Path(__file__).parent / "data"
 MAX_SCENARIOS = 20_000
@@ -27,7 +27,7 @@ class Scenario:
     source: str = ""
 
 
-def load_scenarios(source: str, option: str = "--scenarios") -> list[Scenario]:
+def load_scenarios(source: str, field: str = "scenarios") -> list[Scenario]:
     """`source` is "dcs", "demo" or a file."""
     if source == "demo":
         return [Scenario(s.prompts[0], t, "event_action" if s.name in EVENTS else "place_scene") for s, t in SCENARIOS]
@@ -44,5 +44,5 @@ def load_scenarios(source: str, option: str = "--scenarios") -> list[Scenario]:
             if missing := [field for field in ("prompt", "target") if not row.values.get(field)]:
                 raise OrthonegError(f"{row.place} has no {missing[0]}")
     except OrthonegError as error:
-        raise OrthonegError(f"{source}: {error}", option) from error
+        raise OrthonegError(f"{source}: {error}", field) from error
     return [Scenario(**row.values) for row in rows]

@@ -10,7 +10,7 @@ from ..errors import OrthonegError
 
 
 @contextmanager
-def scratch_beside(path: Path, option: str = "--output") -> Iterator[Path]:
+def scratch_beside(path: Path, field: str = "output") -> Iterator[Path]:
     scratch = path.parent / f".orthoneg-{secrets.token_hex(8)}.tmp"
     try:
         try:
@@ -18,14 +18,14 @@ def scratch_beside(path: Path, option: str = "--output") -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except FileExistsError as error:
-        raise OrthonegError(f"{path} exists already; add --force to replace it", option) from error
+        raise OrthonegError(f"{path} exists already; add `force` to replace it", field) from error
     except OSError as error:
-        raise OrthonegError(f"cannot write {path}: {error.strerror or error}", option) from error
+        raise OrthonegError(f"cannot write {path}: {error.strerror or error}", field) from error
 
 
-def check_writable(path: Path, force: bool, suffix: str = ".png", option: str = "--output") -> None:
+def check_writable(path: Path, force: bool, suffix: str = ".png", field: str = "output") -> None:
     """Find out before the long work whether writing would fail."""
-    with scratch_beside(path, option) as scratch:
+    with scratch_beside(path, field) as scratch:
         if path.is_dir():
             raise OSError("it is a folder")
         if path.suffix.lower() != suffix:
@@ -37,9 +37,9 @@ def check_writable(path: Path, force: bool, suffix: str = ".png", option: str = 
         scratch.touch()
 
 
-def write_whole(path: Path, content: bytes, force: bool, option: str = "--output", parents: bool = False) -> None:
+def write_whole(path: Path, content: bytes, force: bool, field: str = "output", parents: bool = False) -> None:
     """Write the whole file or nothing."""
-    with scratch_beside(path, option) as scratch:
+    with scratch_beside(path, field) as scratch:
         if parents:
             path.parent.mkdir(parents=True, exist_ok=True)
         with scratch.open("wb") as file:

@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import OrthonegError
-from ..families.base import Preset
-from ..generate.editors import INSTRUCTIONS, Editor
-from ..generate.methods import attention_method, settled_strength
-from ..generate.request import MAX_STRENGTH
-from ..guidance.methods.ablations import PARTS
+from ...errors import OrthonegError
+from ...families.base import Preset
+from ...generate.editors import INSTRUCTIONS, Editor
+from ...generate.methods import attention_method, settled_strength
+from ...generate.request import MAX_STRENGTH
+from ...guidance.methods.ablations import PARTS
 
 BASELINES = ("none", "negation", "cfg", "nasa", "nag", "vsf", "orthogonal")
 SWEPT = (0.5, 1, 2, 3, 4)
@@ -49,18 +49,18 @@ def parse_entries(names: Sequence[str], preset: Preset, steps: int, editors: Map
     known = groups(preset, editors)
     entries: dict[str, Entry] = {}
     if clashes := set(editors) & {*known, *BASELINES, "verified"}:
-        raise OrthonegError(f"{clashes.pop()} is a method's name; choose another", "--editor")
+        raise OrthonegError(f"{clashes.pop()} is a method's name; choose another", "editor")
     for text in (text for name in names for text in known.get(name, [name])):
         try:
             entry = parse_entry(text, preset, steps, editors)
         except OrthonegError as error:
-            raise OrthonegError(str(error), "--methods") from error
+            raise OrthonegError(str(error), "methods") from error
         if entry.instruction:
             entries.setdefault("none", Entry("none", "none"))  # editors start from its pictures
         if entries.setdefault(entry.name, entry) != entry:
-            raise OrthonegError(f"two different methods would both be called {entry.name}", "--methods")
+            raise OrthonegError(f"two different methods would both be called {entry.name}", "methods")
     if not entries:
-        raise OrthonegError("none of these applies to this model", "--methods")
+        raise OrthonegError("none of these applies to this model", "methods")
     return list(entries.values())
 
 

@@ -5,9 +5,9 @@ from dataclasses import asdict
 import numpy as np
 import pandas as pd
 
-from ..generate.pictures import read_settings
-from ..judge.base import METRICS, score
-from ..judge.key import without_key
+from ...judge.base import METRICS, score
+from ...judge.key import without_key
+from ...storage.pictures import read_settings
 from .folder import Folder, Plan
 
 RESAMPLES = 2000

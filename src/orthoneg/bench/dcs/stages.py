@@ -11,20 +11,20 @@ from typing import Any
 from PIL import Image
 from tqdm import tqdm
 
-from ..errors import OrthonegError, first_line
-from ..generate.drawing import Drawn, draw_batch
-from ..generate.editors import Edit, instruction
-from ..generate.jobs import Verification
-from ..generate.pictures import as_png, enlarged, read_settings
-from ..generate.rendering import render
-from ..generate.request import Request
-from ..generate.running import open_verifier
-from ..judge.base import METRICS, Judge, Unanswered, question_for
-from ..judge.probing import probe
-from ..loading.options import LoadOptions
-from ..loading.pipelines import open_model
-from ..loading.placement import release_memory
-from ..loading.sources import Source
+from ...errors import OrthonegError, first_line
+from ...generate.drawing import Drawn, draw_batch
+from ...generate.editors import Edit, instruction
+from ...generate.jobs import Verification
+from ...generate.rendering import render
+from ...generate.request import Request
+from ...generate.running import open_verifier
+from ...judge.base import METRICS, Judge, Unanswered, question_for
+from ...judge.probing import probe
+from ...loading.options import LoadOptions
+from ...loading.pipelines import open_model
+from ...loading.placement import release_memory
+from ...loading.sources import Source
+from ...storage.pictures import as_png, enlarged, read_settings
 from .entries import Entry
 from .folder import Folder, Item, Plan
 from .workers import Worker

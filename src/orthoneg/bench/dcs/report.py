@@ -6,15 +6,15 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from ..errors import OrthonegError
-from ..generate.tables import FORMULA
-from ..judge.base import METRICS
+from ...errors import OrthonegError
+from ...judge.base import METRICS
+from ...storage.tables import FORMULA
+from ..study.answers import HumanResults, human_results
 from . import plots
 from .folder import Folder, Item, Plan
 from .pages import PAGES
 from .scenarios import DATA
 from .scores import picture_table, summarise
-from .study.answers import HumanResults, human_results
 
 NOTES = {
     "nag": "NAG runs on one image stream. Its authors' code starts a second one in FLUX's single blocks.",
@@ -49,7 +49,7 @@ def notes(plan: Plan, summary: pd.DataFrame) -> list[str]:
     if plan.verifier:
         tries = summary["tries"][summary["method"].str.startswith("verified")].mean()
         same = plan.verifier.identity == plan.judge.identity
-        caveat = "That is also the judge of this report, so its score is flattered: score it with another --judge."
+        caveat = "That is also the judge of this report, so its score is flattered: score it with another `judge`."
         found.append(f"verified took {tries:.2f} tries a picture, asking {plan.verifier.title}. {caveat * same}")
     return found
 

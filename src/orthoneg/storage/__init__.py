@@ -1,0 +1,1 @@
+"""Files: atomic writes, tables, pictures and the records in them."""
