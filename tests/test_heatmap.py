@@ -47,3 +47,15 @@ def test_the_command_saves_the_map_beside_the_picture(cli):
     glow = pixels("a-heatmap.png").astype(int) @ [1, 1, -2]
     y, x = np.unravel_index(glow.argmax(), glow.shape)
     assert (y // 64, x // 64) == np.unravel_index(heat.values((48, 48)).argmax(), (6, 6))
+
+
+def test_it_passes_begin_and_the_defaults_on():
+    class Stateful(orthoneg.NASA):
+        def begin(self, conditional):
+            begun.append(conditional)
+
+    tiny, begun = FAMILIES["sd3.5-large"], []
+    pipe = tiny.build()
+    with orthoneg.suppress(pipe, "bathtub", method=orthoneg.Heatmap(pipe, Stateful())) as run:
+        tiny.draw(pipe, cfg=True)
+    assert (begun, run.settings["strength"]) == ([[False, True]], 0.25)

@@ -2,9 +2,11 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 import tomllib
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -12,39 +14,110 @@ import pytest
 from saved import settings
 
 import orthoneg
+from orthoneg.families import PRESETS
 
 ROOT = Path(__file__).parents[1]
-LAYERS = {
-    "cli": 0,
-    "ui": 0,
-    "bench": 1,
-    "generate": 2,
-    "demo": 2,
-    "judge": 2,
-    "loading": 2,
-    "hosts": 3,
-    "families": 3,
-    "engine": 3,
-    "guidance": 4,
-    "errors": 5,
-}
+PACKAGE = ROOT / "src/orthoneg"
+LAYERS = [
+    "cli ui",
+    "bench",
+    "generate",
+    "judge demo",
+    "loading storage",
+    "hosts",
+    "families",
+    "engine",
+    "guidance",
+    "errors",
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+FILES = [file for file in PACKAGE.rglob("*.py") if file.parent != PACKAGE]
 
 
 def imports(file):
     package = ".".join(file.relative_to(ROOT / "src").parts[:-1])
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield resolve_name("." * node.level + (node.module or ""), package)
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ([*module.split("."), alias.name] for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", [name for name in LAYERS if name != "errors"])
-def test_imports_point_down(layer):
-    names = [name.split(".") for file in (ROOT / "src/orthoneg" / layer).rglob("*.py") for name in imports(file)]
-    assert min(LAYERS[name[1]] for name in names if name[0] == "orthoneg" and name[1:]) >= LAYERS[layer]
-    if layer == "guidance":
-        assert {name[0] for name in names} - sys.stdlib_module_names == {"orthoneg", "torch"}
+def folder_graph(files):
+    """For each folder, those that it imports from."""
+    graph = {}
+    for file in files:
+        folder = file.parent.relative_to(PACKAGE).parts
+        for name in (name[1:] for name in imports(file) if name[0] == "orthoneg"):
+            target = tuple(folder_of(name))
+            graph.setdefault(folder, set()).update({target} - {folder, ()})
+    return graph
+
+
+def folder_of(name):
+    return next(name[:depth] for depth in range(len(name), -1, -1) if PACKAGE.joinpath(*name[:depth]).is_dir())
+
+
+def test_imports_point_down():
+    upward = [(a, b) for a, targets in folder_graph(FILES).items() for b in targets if DEPTH[b[0]] < DEPTH[a[0]]]
+    assert not upward
+
+
+def test_no_folders_import_each_other():
+    graph = folder_graph(FILES)
+    assert ("engine",) in graph["hosts", "diffusers"]
+    inner = {a: {b for b in targets if a[: len(b)] != b and b[: len(a)] != a} for a, targets in graph.items()}
+    TopologicalSorter(inner).prepare()  # a folder and those inside it count as one
+    with pytest.raises(CycleError):
+        TopologicalSorter(inner | {("storage",): {("judge",)}, ("judge",): {("storage",)}}).prepare()
+
+
+@pytest.mark.parametrize("folder", ["guidance", "engine", "hosts/comfyui"])
+def test_what_comfyui_loads_needs_torch_alone(folder):
+    names = {name[0] for file in (PACKAGE / folder).rglob("*.py") for name in imports(file)}
+    assert names - sys.stdlib_module_names == {"orthoneg", "torch"}
+
+
+def test_the_commands_help_imports_nothing_heavy():
+    script = (
+        "import sys, orthoneg.cli; print([x for x in ('torch', 'pandas', 'diffusers', 'pydantic') if x in sys.modules])"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_flags_stay_in_the_command_and_mocks_in_the_tests():
+    library = [file for file in FILES if file.relative_to(PACKAGE).parts[0] not in ("cli", "ui")]
+    assert not [file for file in library if re.search(r"(?<![\w-])--[a-z]", file.read_text())]
+    assert not [file for file in FILES if any(name[0] == "unittest" for name in imports(file))]
+
+
+def test_every_private_name_of_another_library_is_listed():
+    used = set()
+    for file in FILES:
+        nodes = list(ast.walk(ast.parse(file.read_text())))
+        pieces = {id(piece) for node in nodes if isinstance(node, ast.JoinedStr) for piece in node.values}
+        for node in (node for node in nodes if id(node) not in pieces):
+            names = [getattr(node, field, None) for field in ("attr", "value", "name")]
+            used |= {x for x in names if isinstance(x, str) and re.fullmatch(r"_[a-z]\w+[a-z]", x)}
+    public = {
+        "_make",
+        "_people",
+        "_replace",
+        "_asdict",
+        "_class_name",
+        "_name_or_path",
+        "_quantization_metadata",
+    }  # or keys in files
+    listed = set(re.findall(r"`(_\w+)`", (ROOT / "docs/internals.md").read_text()))
+    assert used - public == listed
+
+
+def test_every_preset_has_its_row_in_the_manual():
+    rows = re.findall(r"^\| `([\w.-]+)` \| .*? \| (\d+) \| ([\d.]*) ?\|", (ROOT / "docs/models.md").read_text(), re.M)
+    assert {name: (int(steps), float(guidance) if guidance else None) for name, steps, guidance in rows} == {
+        name: (preset.steps, preset.guidance) for name, preset in PRESETS.items()
+    }
 
 
 def test_the_two_version_numbers_agree():

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -181,3 +183,8 @@ def test_remembered_texts_are_few_and_cannot_be_spoiled(pipe):
     for _ in range(2):
         with pytest.warns(orthoneg.TruncationWarning):
             orthoneg.encode(pipe, "sky " * 9, max_sequence_length=4)
+
+
+def test_the_documented_way_to_a_judge_needs_no_other_import():
+    script = "import orthoneg; print(orthoneg.judge.parse_judge('demo').model)"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "demo\n"

@@ -217,6 +217,24 @@ def test_an_interrupt_leaves_no_trace(guide, draw, name):
     assert not any(m._forward_hooks or m._forward_pre_hooks or "forward" in vars(m) for m in model.model.modules())
 
 
+@pytest.mark.parametrize("level", ["diffusion_model", "apply_model"])
+def test_a_cache_that_skips_every_guided_step_is_told(guide, draw, level):
+    def cached(model, every):
+        outputs, model = [], model.clone()
+
+        def cache(executor, *args, **kwargs):
+            outputs.append(outputs[-1] if len(outputs) % every else executor(*args, **kwargs))
+            return outputs[-1]
+
+        model.add_wrapper_with_key(level, "cache", cache)
+        return model
+
+    model = build("Flux")
+    assert not torch.equal(draw(guide(cached(model, 2), start_percent=0.1), steps=4), draw(cached(model, 2), steps=4))
+    with pytest.raises(ValueError, match="skipped every guided step"):
+        draw(guide(cached(model, 4), start_percent=0.1), steps=4)
+
+
 def test_folding_in_16_bits(guide, draw):
     model, lengths = build("Flux", torch.bfloat16), []
     model.model.diffusion_model.double_blocks[0].txt_attn.qkv.register_forward_hook(

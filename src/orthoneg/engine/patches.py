@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any
 
 from torch import nn
 
@@ -20,7 +20,7 @@ class Patches:
     def __init__(self) -> None:
         self.undos: list[Callable[[], object]] = []
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Patches":
         return self
 
     def __exit__(self, *_: object) -> None:
