@@ -83,7 +83,7 @@ class Gate:
         thread, clients = threading.get_ident(), self.clients
         with self.turn:
             if client := next((client for client in reversed(clients) if client.caller == thread), None):
-                while any(map(self.has_slipped_in, sys._current_frames().values())):
+                while any(self.has_slipped_in(top) for other, top in sys._current_frames().items() if other != thread):
                     time.sleep(0.001)
                 return client.call_transformer(self, args, kwargs)
             if any(client.opener == thread for client in clients):
