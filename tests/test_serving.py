@@ -16,7 +16,7 @@ from diffusers.models.attention_dispatch import _AttentionBackendRegistry
 from tiny import FAMILIES
 
 from docs import example
-from orthoneg import NoEffectWarning, OrthonegError, suppress
+from orthoneg import NoEffectWarning, OrthonegError, suppress, wrap
 from orthoneg.hosts.diffusers.compiling import compile_blocks
 from orthoneg.hosts.diffusers.pipeline import PipelineView
 
@@ -92,6 +92,57 @@ def test_a_plain_call_that_began_before_the_block_stays_plain():
         inside.wait()
         assert torch.equal(guided(pipe), solo[1])
     assert torch.equal(plain.result(), solo[0])
+
+
+@pytest.mark.parametrize("compiled", ["guided", "plain", "both"])
+@pytest.mark.usefixtures("busy_threads")
+def test_threads_with_compiled_wrappers_of_their_own(compiled):
+    torch.compiler.reset()
+    first = flux.build()
+    pipes = {"guided": first, "plain": sibling(first)}
+    for name, pipe in pipes.items():
+        if compiled in (name, "both"):
+            pipe.transformer = torch.compile(pipe.transformer, backend="eager", fullgraph=True)
+    jobs = [lambda: guided(pipes["guided"]), lambda: flux.draw(pipes["plain"])]
+    solo = [job() for job in jobs]
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda job: [job() for _ in range(12)], jobs)
+    assert all(torch.equal(one, right) for several, right in zip(results, solo, strict=True) for one in several)
+
+
+def test_calls_that_go_round_the_class_are_guided_too():
+    class Mine(diffusers.FluxPipeline):
+        def generate(self, *args, **kwargs):
+            return super().__call__(*args, **kwargs)
+
+    pipe = Mine(**flux.build().components)
+    right, early = guided(pipe), pipe.__call__
+    with ThreadPoolExecutor(1) as pool, suppress(pipe, "bathtub", strength=5):
+        for call in (pipe.generate, early, wrap(pipe), pipe):
+            assert torch.equal(flux.draw(call), right)
+            assert torch.equal(pool.submit(flux.draw, call).result(), right)
+
+
+def test_a_sampling_loop_of_ones_own_is_guided():
+    pipe = flux.build()
+
+    @torch.no_grad()
+    def step():
+        tokens, pooled, ids = pipe.encode_prompt("A bathroom", max_sequence_length=12)
+        pipe.scheduler.set_timesteps(1)
+        return pipe.transformer(
+            torch.ones(1, 4, 16), tokens, pooled, torch.ones(1), torch.zeros(4, 3), ids, torch.ones(1)
+        )[0]
+
+    with suppress(pipe, "bathtub"):
+        got = step()
+    assert not torch.allclose(got, step())
+
+
+def test_a_second_pipeline_in_a_callback_is_not_guided_by_mistake():
+    pipe = flux.build()
+    with pytest.raises(OrthonegError, match="something other than the pipeline"):
+        guided(pipe, callback_on_step_end=lambda *_: flux.draw(sibling(pipe)))
 
 
 def test_a_block_holds_for_a_call_from_another_thread():

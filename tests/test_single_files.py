@@ -274,6 +274,54 @@ def test_so_are_those_of_an_all_in_one_file(key, message, model, tmp_path):
         orthoneg.load(folder, transformer=save(weights, tmp_path / "a.safetensors"))
 
 
+def test_a_file_marked_for_zero_cond_t_needs_a_model_with_it(model, tmp_path):
+    folder, source = model("qwen-image")
+    file = save(
+        prefixed(COMFY, original(source.transformer)) | {"__index_timestep_zero__": torch.ones(0)}, tmp_path / "a.sft"
+    )
+    with pytest.raises(OrthonegError, match="needs zero_cond_t"):
+        orthoneg.load(folder, transformer=file)
+    pipe = FAMILIES["qwen-image"].build()
+    pipe.transformer.register_to_config(zero_cond_t=True)
+    pipe.save_pretrained(tmp_path / "2511")
+    assert torch.equal(
+        orthoneg.load(tmp_path / "2511", transformer=file).transformer.img_in.bias, source.transformer.img_in.bias
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "layers", "key"),
+    [
+        (
+            "flux-dev",
+            ["double_blocks.0.img_attn.proj", "final_layer.linear", "final_layer.adaLN_modulation.1", "txt_in"],
+            lambda x: "lora_unet_" + x.replace(".", "_"),
+        ),
+        ("z-image", ["layers.0.attention.qkv", "layers.1.attention.out"], lambda x: f"diffusion_model.{x}"),
+    ],
+    ids=["kohya's outer layers", "fused attention"],
+)
+def test_a_lora_with_the_authors_names_equals_merging_it(name, layers, key, model, tmp_path):
+    (folder, source), lora, draw = model(name), {}, FAMILIES[name].draw
+    weights = original(source.transformer)
+    plain = save(weights, tmp_path / "plain.safetensors")
+    for layer in layers:
+        rows, columns = weights[f"{layer}.weight"].shape
+        up, down = torch.randn(rows, 2) / 4, torch.randn(2, columns) / 4
+        lora |= {
+            f"{key(layer)}.lora_up.weight": up,
+            f"{key(layer)}.lora_down.weight": down,
+            f"{key(layer)}.alpha": torch.tensor(1.0),
+        }
+        weights[f"{layer}.weight"] = weights[f"{layer}.weight"] + up @ down / 2
+    merged = orthoneg.load(folder, transformer=save(weights, tmp_path / "merged.safetensors"))
+    got = orthoneg.load(folder, transformer=plain, loras=[(save(lora, tmp_path / "lora.safetensors"), 1)])
+    assert_matches(draw(got), draw(merged), draw(orthoneg.load(folder, transformer=plain)))
+    for dropped in ("lora_te3_encoder_block_0.lora_up.weight", f"{key(layers[0])}.dora_scale"):
+        with pytest.raises(OrthonegError, match=dropped):
+            orthoneg.load(folder, loras=[(save(lora | {dropped: up}, tmp_path / "more.safetensors"), 1)])
+
+
 BYTES = torch.ones(4, 4, dtype=torch.uint8)
 SCALED = torch.full((4, 4), 448).to(torch.float8_e4m3fn)
 
@@ -355,7 +403,8 @@ def shapes_of(kind):
         ("flux2", "anything", "flux2-dev"),
         ("z", "z_image_bf16", "z-image"),
         ("z", "z-image-turbo-fp8-e4m3fn", "z-image-turbo"),
-        ("qwen", "anything", "qwen-image"),
+        ("qwen", "qwen_image_fp8_e4m3fn", "qwen-image"),
+        ("qwen", "Qwen-Image-Edit-2509-Q4_K_M", "qwen-image-edit-plus"),
         ("krea", "krea2_turbo_fp8_scaled", "krea2-turbo"),
         ("krea", "krea2_raw_bf16", "krea2"),
         ("chroma", "anything", "chroma"),
@@ -376,6 +425,7 @@ def test_a_lone_file_is_told_by_its_shapes_and_its_published_name(kind, file, pr
         ("z", "z_image_photo_v2", "`model` z-image or z-image-turbo"),
         ("krea", "model", "`model` krea2 or krea2-turbo"),
         ("large", "model", "`model` sd3.5-large or sd3.5-large-turbo"),
+        ("qwen", "mine", "qwen-image or qwen-image-edit or qwen-image-edit-plus"),
         ("fill", "flux1-dev", "cannot tell"),
     ],
 )

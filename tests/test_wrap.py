@@ -4,6 +4,7 @@ import copy
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -73,6 +74,37 @@ def test_a_wrapped_pipeline_stands_in_for_the_pipeline(pipe):
     assert [torch.equal(results[0], other) for other in results[1:]] == [True, True, False]
 
 
+def test_wrap_keeps_cfg_on_in_a_subclass_that_passes_its_arguments_on(pipe):
+    class Mine(type(pipe)):
+        def __call__(self, *args, **kwargs):
+            return super().__call__(*args, **kwargs)
+
+    assert torch.equal(flux.draw(wrap(Mine(**pipe.components)), cfg=True), flux.draw(wrap(pipe), cfg=True))
+
+
+def test_wrap_at_strength_zero_is_stock_and_one_negative_serves_all_prompts(pipe):
+    assert torch.equal(flux.draw(wrap(pipe, strength=0), cfg=True), flux.draw(pipe, cfg=True))
+    one, text = (flux.draw(wrap(pipe), ["A beach", "sky"], negative_prompt=x) for x in (["trees"], "trees"))
+    assert torch.equal(one, text)
+
+
+def test_other_forms_of_a_negative_that_do_nothing_are_told(pipe):
+    with pytest.warns(NoEffectWarning, match="ignores negative_prompt_2"):
+        flux.draw(wrap(pipe), negative_prompt_2="sky")
+
+
+def test_a_loaded_qwen_image_has_cfg_however_the_call_is_written(tmp_path):
+    FAMILIES["qwen-image"].save(tmp_path)
+    pipe = orthoneg.load(tmp_path)
+    draw, embeds = (
+        partial(FAMILIES["qwen-image"].draw, true_cfg_scale=4),
+        orthoneg.encode(pipe, "A bathroom").prompt_embeds,
+    )
+    right = draw(pipe, negative_prompt=" ")
+    for got in (draw(pipe), draw(pipe, negative_prompt=None), draw(pipe, None, prompt_embeds=embeds)):
+        assert torch.equal(got, right)
+
+
 def test_wrap_keeps_a_loaded_models_defaults():
     wrapped = wrap(orthoneg.load("demo"))
     wrapped("A bathroom", negative_prompt="bathtub")
@@ -116,7 +148,7 @@ def test_a_block_yields_what_its_latest_call_used(pipe):
         flux.draw(pipe)
     assert json.loads(json.dumps(run.settings))["method"] == "NAG(norm=2, limit=2, mix=0.25)"
     with suppress(pipe, "") as run:
-        assert run.settings["strength"] == 0
+        assert (run.settings["strength"], run.settings["steps"], run.settings["exact"]) == (0, None, False)
 
 
 @pytest.mark.parametrize("blank", ["", ",", " , ,\n", "...", "，", "\u200b", "-"])
@@ -150,6 +182,8 @@ CHANGES = {
         m.set_scale("default", 0.5) for m in pipe.text_encoder_2.modules() if hasattr(m, "lora_A")
     ],
     "a LoRA turned off": lambda pipe: pipe.text_encoder_2.disable_adapters(),
+    "padding on the left": lambda pipe: setattr(pipe.tokenizer_2, "padding_side", "left"),
+    "a subclass": lambda pipe: setattr(pipe, "__class__", type("Mine", (type(pipe),), {})),
     "a new word": lambda pipe: pipe.tokenizer_2.add_tokens(["bath"]),
 }
 

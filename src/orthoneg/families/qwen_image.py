@@ -5,6 +5,8 @@ from typing import Any
 from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
 from .tokens import count
 
+WEIGHTS = {"txt_norm.weight": (3584,), "transformer_blocks.0.img_mod.1.weight": (18432, 3072)}
+
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
     tokens, _ = pipe.encode_prompt(prompt=text, **{"max_sequence_length": 512} | options)
@@ -17,14 +19,13 @@ def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
 def editor(name: str, pipeline: str, steps: int) -> Preset:
     return Preset(
         source=f"Qwen/{name}", pipeline=pipeline, img2img=pipeline, image_use="required reference",
-        steps=steps, guidance=4.0, gigabytes=58, licence=APACHE,
+        steps=steps, guidance=4.0, gigabytes=58, licence=APACHE, file_weights=WEIGHTS,
     )  # fmt: skip
 
 
 QWEN_IMAGE = Preset(
     source="Qwen/Qwen-Image", pipeline="QwenImagePipeline", img2img="QwenImageImg2ImgPipeline",
-    steps=50, guidance=4.0, gigabytes=58, licence=APACHE,
-    file_weights={"txt_norm.weight": (3584,), "transformer_blocks.0.img_mod.1.weight": (18432, 3072)},
+    steps=50, guidance=4.0, gigabytes=58, licence=APACHE, file_weights=WEIGHTS,
 )  # fmt: skip
 
 FAMILY = Family(

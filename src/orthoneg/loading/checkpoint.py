@@ -17,8 +17,11 @@ from .weights import Mismatch, Weights, reading, under
 TRANSFORMER = ("model.diffusion_model.", "diffusion_model.", "transformer.", "_orig_mod.", "model.")
 VAE = ("vae.", "first_stage_model.")
 ENCODER = re.compile(r"text_encoders\.(\w+)\.transformer\.")
-# ComfyUI saves these beside the models, and no picture depends on them.
-BOOKKEEPING = re.compile(r"model_sampling\.\w+|text_encoders\.(\w+\.logit_scale|spiece_model|tekken_model)")
+ZERO_COND_T = "__index_timestep_zero__"
+# ComfyUI saves these beside the weights.
+BOOKKEEPING = re.compile(
+    rf".*{ZERO_COND_T}|model_sampling\.\w+|text_encoders\.(\w+\.logit_scale|spiece_model|tekken_model)"
+)
 # ComfyUI saves FLUX's and Chroma's norms as `weight`, where their authors and diffusers' converters have `scale`.
 RENAMED_NORM = re.compile(r"((query|key)_norm|distilled_guidance_layer\.norms\.\d+)\.weight$")
 LORA = re.compile(r"\.(lora_(A|down)|lora\.down|lokr_w1|hada_w1)")
@@ -30,6 +33,7 @@ class Checkpoint:
     transformer: Stored
     encoders: dict[str, Stored]  # by ComfyUI's names: clip_l, clip_g, t5xxl, qwen3_4b and so on
     vae: Stored | None
+    zero_cond_t: bool  # it is marked as needing that setting, as Qwen-Image-Edit-2511 is
 
 
 def open_checkpoint(file: Path) -> Checkpoint:
@@ -37,6 +41,7 @@ def open_checkpoint(file: Path) -> Checkpoint:
         tensors, declared = (read_gguf(file), {}) if file.suffix.lower() == ".gguf" else read_safetensors(file)
         if any(map(LORA.search, tensors)):
             raise OrthonegError(f"{file.name} is a LoRA; give it as `lora`", "transformer")
+        zero_cond_t = any(name.endswith(ZERO_COND_T) for name in tensors)
         tensors = {name: tensor for name, tensor in tensors.items() if not BOOKKEEPING.fullmatch(name)}
         if any("single_blocks." in name for name in tensors):
             tensors = {RENAMED_NORM.sub(r"\1.scale", name): tensor for name, tensor in tensors.items()}
@@ -55,7 +60,7 @@ def open_checkpoint(file: Path) -> Checkpoint:
         vae = take(prefix) if (prefix := first_of(VAE)) else None
         transformer = take(first_of(TRANSFORMER))
     Mismatch(unused=list(tensors)).refuse(file.name, "transformer")
-    return Checkpoint(file, transformer, encoders, vae)
+    return Checkpoint(file, transformer, encoders, vae, zero_cond_t)
 
 
 def read_safetensors(file: Path, field: str = "transformer") -> tuple[Weights, dict[str, Any]]:

@@ -10,6 +10,7 @@ from diffusers.loaders import single_file_utils
 from diffusers.loaders.single_file_model import SINGLE_FILE_LOADABLE_CLASSES
 from torch import Tensor, nn
 
+from ..errors import OrthonegError
 from .checkpoint import Checkpoint
 from .components import Component, Loader
 from .formats import FP8, Stored
@@ -36,6 +37,9 @@ class Noting(dict[str, Tensor]):
 def fitted(checkpoint: Checkpoint, component: Component) -> Stored:
     """The file's transformer, once its names and shapes have been held against the model's. Reads no weights."""
     stored, empty = checkpoint.transformer, component.empty()
+    if checkpoint.zero_cond_t and not empty.config.get("zero_cond_t"):
+        message = f"{checkpoint.file.name} needs zero_cond_t: name its own `model`, such as Qwen/Qwen-Image-Edit-2511"
+        raise OrthonegError(message, "transformer")
     shapes, expected = stored.shapes(), empty.state_dict()
     found, mismatch = shapes, Mismatch.between(shapes, expected)
     if mismatch:  # it is in its authors' layout, unless converting it makes matters worse

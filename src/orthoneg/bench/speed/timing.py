@@ -27,7 +27,7 @@ from ...hosts.diffusers.concepts import parse
 from ...hosts.diffusers.gate import SLOT
 from ...hosts.diffusers.pipeline import Call, PipelineView
 from ...hosts.diffusers.run import Run
-from ...hosts.diffusers.session import note_request
+from ...hosts.diffusers.session import NotedEncoder
 from ...loading.pipelines import Model
 
 Step = Callable[[], Any]
@@ -56,20 +56,20 @@ class SpeedReport:
 
 def first_call(model: Model, request: Request, rows: int) -> tuple[PipelineView, Call]:
     """Start a real picture without CFG, and stop at its first call of the transformer."""
-    view, noted = PipelineView(model.pipe), Inputs()
+    view, noted = PipelineView(model.pipe), list[NotedEncoder]()
     given = arguments(model, [with_defaults(model, request, None)], None) | {"num_images_per_prompt": rows}
     given |= {view.adapter.cfg_scale: 0.0} if view.adapter.cfg_scale in given else {}
     names = parameter_names(type(view.transformer).forward)
 
     def up_to_transformer(stop: Callable[[Inputs], Any]) -> None:
         with Patches() as patches:
-            note_request(view, noted, patches)
+            noted.append(NotedEncoder(view, patches))
             patches.shadow(view.pipe.transformer, SLOT, lambda *args, **kwargs: stop(by_name(names, args, kwargs)))
             model.pipe(**given)
 
     inputs = arguments_at_stop(up_to_transformer, type(model.pipe).__name__)
     uncached = {name: value for name, value in inputs.items() if not name.startswith("kv_cache")}
-    return view, Call(model.pipe.transformer, uncached, request=noted)
+    return view, Call(model.pipe.transformer, uncached, request=noted[0].request)
 
 
 def exact_and_default(view: PipelineView, call: Call, negative: Embeddings, **window: int) -> list[tuple[Run, Call]]:

@@ -16,7 +16,7 @@ from .concepts import Negatives, parse
 from .embeddings import Embeddings
 from .encoding import encode_text
 from .pipeline import PipelineView
-from .session import Session, Used, has_cfg
+from .session import Session, Used, has_cfg, warn_of_ignored_negatives
 
 
 def new_session(
@@ -93,13 +93,17 @@ class NegativePrompt:
     settings: Inputs
 
     def __call__(self, stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
-        if (negative := arguments.pop("negative_prompt", None)) is None:
-            return stock(pipe, **arguments)
-        session = new_session(pipe, negative, **self.settings)
-        takes_one = "negative_prompt" in call_defaults(pipe) and arguments.get("negative_prompt_embeds") is None
-        if takes_one and has_cfg(session.view, arguments):  # some pipelines apply CFG only when they are given one
-            arguments["negative_prompt"] = for_each_prompt(session.view.adapter.blank_negative or "", arguments)
-        if not session.concepts:
+        negative, takes_one = arguments.pop("negative_prompt", None), "negative_prompt" in call_defaults(pipe)
+        shared = negative[0] if isinstance(negative, list | tuple) and len(negative) == 1 else negative
+        session = new_session(pipe, shared, **self.settings) if negative is not None else None
+        view = session.view if session else PipelineView(pipe)
+        if negative is not None and takes_one and has_cfg(view, arguments):
+            # Some pipelines apply CFG only when they are given one. At strength 0 it is the user's, as without us.
+            blank = for_each_prompt(view.adapter.blank_negative or "", arguments)
+            if arguments.get("negative_prompt_embeds") is None:
+                arguments["negative_prompt"] = negative if self.settings.get("strength") == 0 else blank
+        if session is None or not session.concepts:
+            warn_of_ignored_negatives(view, arguments)
             return stock(pipe, **arguments)
         with session.opened():
             return session.call_pipeline(stock, pipe, arguments)

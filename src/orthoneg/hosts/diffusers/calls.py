@@ -52,8 +52,8 @@ class Defaults:
 
     def __call__(self, stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
         given = self.defaults | arguments
-        texts = given.get("prompt") is not None and given.get("negative_prompt_embeds") is None
-        if self.blank_negative is not None and texts and "negative_prompt" not in given:
+        none = given.get("negative_prompt") is None and given.get("negative_prompt_embeds") is None
+        if self.blank_negative is not None and none and pipe.text_encoder is not None:
             given["negative_prompt"] = for_each_prompt(self.blank_negative, given)
         return stock(pipe, **given)
 
@@ -65,8 +65,12 @@ def for_each_prompt(text: str, arguments: Inputs) -> str | list[str]:
 
 def call_defaults(pipe: Any) -> Inputs:
     """What a call of this pipeline takes for each argument that is left out."""
-    parameters = inspect.signature(getattr(type(pipe), "orthoneg_root", type(pipe)).__call__).parameters
-    defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    defaults: Inputs = {}
+    for kind in (kind for kind in getattr(type(pipe), "orthoneg_root", type(pipe)).__mro__ if "__call__" in vars(kind)):
+        parameters = inspect.signature(kind.__call__).parameters.values()
+        defaults = {p.name: p.default for p in parameters if p.default is not p.empty} | defaults
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters):  # else it may pass others on to its base
+            break
     for layer in layers_of(type(pipe)):
         defaults |= getattr(layer, "defaults", {})
     return defaults

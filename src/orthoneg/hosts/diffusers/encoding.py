@@ -21,6 +21,7 @@ OPTIONS = (
     *("text_encoder_out_layers", "hidden_states_layers", "pad_multiple"),
 )
 OPTIONAL_PARTS = ("text_encoder_3", "tokenizer_3")  # SD3 runs without its T5
+TOKENIZER_SETTINGS = ("chat_template", "padding_side", "truncation_side", "pad_token", "model_max_length")
 CACHED_TEXTS = 32  # for each text encoder, in main memory
 CACHES: WeakKeyDictionary[nn.Module, OrderedDict[Any, tuple[Encoded, torch.device]]] = WeakKeyDictionary()
 CACHES_LOCK = threading.Lock()
@@ -63,7 +64,12 @@ def cached_encoding(view: PipelineView, text: str, options: Inputs) -> Encoded:
     templates = {name: value for name, value in vars(view.pipe).items() if isinstance(value, str | int | tuple)}
     settings = [value for name, value in templates.items() if not name.startswith("_")]
     autocast = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
-    key = view.family.key, text, repr([options, settings, autocast]), *map(fingerprint, parts.values())
+    key = (
+        getattr(type(view.pipe), "orthoneg_root", type(view.pipe)),
+        text,
+        repr([options, settings, autocast]),
+        *map(fingerprint, parts.values()),
+    )
     with CACHES_LOCK:
         cache = CACHES.setdefault(parts["text_encoder"], OrderedDict())
         found = cache.pop(key, None)
@@ -84,8 +90,15 @@ def copied(encoded: Encoded, device: torch.device) -> Encoded:
 def fingerprint(part: Any) -> int:
     """Changes with a tokenizer's vocabulary or template, and with an encoder's weights or LoRAs."""
     if not isinstance(part, nn.Module):
+        words = getattr(part, "tokenizer", part)
         return hash(
-            part and repr([id(part), len(getattr(part, "tokenizer", part)), getattr(part, "chat_template", "")])
+            repr(
+                [
+                    id(part),
+                    words and len(words),
+                    *(getattr(x, name, None) for x in (part, words) for name in TOKENIZER_SETTINGS),
+                ]
+            )
         )
     state: list[object] = [id(part)]
     for module in part.modules():

@@ -12,7 +12,6 @@ from ...engine.texts import Text
 from ...errors import OrthonegError
 from ...guidance.attention import Guidance, Words
 from ...guidance.kernels import wide
-from ...guidance.methods import name_of
 from ...guidance.settings import Settings
 from .blocks import attach, prepare
 from .compatibility import step_cache
@@ -75,15 +74,6 @@ class Run:
                 )
             self.embeddings[text] = embeddings.like(prompt) if method.padded else embeddings.like(prompt).unpadded()
         self.texts = self.prepare(call)
-
-    def record(self) -> dict[str, Any]:
-        window = {"steps": len(self.timesteps), "start_step": self.window.start, "end_step": self.window.stop}
-        return {
-            "method": name_of(self.settings.method),
-            **self.concepts.record(),
-            **window,
-            "exact": self.settings.exact,
-        }
 
     def prepare(self, call: Call) -> dict[str | Embeddings, Text]:
         method = self.settings.method

@@ -19,10 +19,11 @@ from ...guidance.settings import Settings
 from .calls import call_defaults, layers_of, subclass
 from .compatibility import check_pipeline
 from .concepts import Concepts
-from .gate import Gate
+from .gate import Gate, NamedContext, StandIn
 from .pipeline import Call, PipelineView
 from .run import Run, current_step
 
+NEGATIVE_ARGUMENTS = ("negative_prompt", "negative_prompt_2", "negative_prompt_3", "negative_prompt_embeds")
 SESSIONS: dict[int, "Session"] = {}  # by the id of a pipeline's attributes, which `wrap` shares
 
 
@@ -45,35 +46,50 @@ def has_cfg(view: PipelineView, arguments: Inputs) -> bool:
     return scale is not None and scale > view.adapter.cfg_off
 
 
-def note_request(view: PipelineView, request: Inputs, patches: Patches) -> None:
-    """Keep in `request` what the pipeline first passes to its encoder: the prompt comes before CFG's negative."""
-    owner, name = view.adapter.encoder(view.pipe)
-    encode = getattr(owner, name)
+def warn_of_ignored_negatives(view: PipelineView, arguments: Inputs) -> None:
+    def names_something(value: Any) -> bool:
+        texts = value if isinstance(value, list | tuple) else [value]
+        return any(text is not None and not (isinstance(text, str) and is_blank(text)) for text in texts)
 
-    def noting(*args: Any, **kwargs: Any) -> Any:
-        if not request:
-            given = by_name(parameter_names(getattr(encode, "__func__", encode)), args, kwargs)
-            request.update({key: copy(value) if isinstance(value, list) else value for key, value in given.items()})
-        return encode(*args, **kwargs)
+    given = [name for name in NEGATIVE_ARGUMENTS if names_something(arguments.get(name))]
+    if given and not has_cfg(view, arguments):
+        advice = "Give the text to suppress, or as negative_prompt to a pipeline from orthoneg.wrap."
+        warnings.warn(f"without CFG the pipeline ignores {given[0]}. {advice}", NoEffectWarning, stacklevel=5)
 
-    patches.shadow(owner, name, noting)
+
+class NotedEncoder(StandIn):
+    """For the pipeline's `encode_prompt`. It keeps the arguments of the first call since `request` was emptied."""
+
+    def __init__(self, view: PipelineView, patches: Patches) -> None:
+        super().__init__(*view.adapter.encoder(view.pipe))
+        self.request: Inputs = {}
+        self.keeps_first = True  # the prompt comes before CFG's negative
+        patches.shadow(self.owner, self.name, self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not (self.request and self.keeps_first):
+            given = by_name(parameter_names(getattr(type(self.owner), self.name)), args, kwargs)
+            self.request = {key: copy(value) if isinstance(value, list) else value for key, value in given.items()}
+        return self.stock(*args, **kwargs)
 
 
 class Session:
+    """A call that goes round the pipeline's class, as `super().__call__` does, is guided too, and checked later."""
+
+    encoder: NotedEncoder
+
     def __init__(self, view: PipelineView, concepts: Concepts, settings: Settings) -> None:
-        self.view, self.concepts, self.settings = view, concepts, settings
+        self.view, self.pipe, self.concepts, self.settings = view, view.pipe, concepts, settings
         self.used, self.at_gate = Used(), Patches()
-        self.opener, self.called = 0, False
+        self.opener, self.called, self.busy = 0, False, False
         # The call of the pipeline in progress:
-        self.caller: int | None = None
         self.run: Run | None = None
-        self.request: Inputs = {}
         self.memo: dict[Any, Any] = {}
         self.timesteps: Any = None
         self.index, self.repeat = -1, 0
 
     def refuse_nesting(self) -> None:
-        if id(vars(self.view.pipe)) in SESSIONS:
+        if id(vars(self.pipe)) in SESSIONS:
             raise OrthonegError(
                 "this pipeline is already inside a suppress block. "
                 "Give one block all the concepts: in one string, or in a dict with a strength for each."
@@ -81,68 +97,83 @@ class Session:
 
     @contextmanager
     def opened(self) -> Iterator[Used]:
-        pipe, kind, key = self.view.pipe, type(self.view.pipe), id(vars(self.view.pipe))
+        pipe, kind, key = self.pipe, type(self.pipe), id(vars(self.pipe))
         if not self.concepts:
-            yield Used({"method": name_of(self.settings.method), **self.concepts.record()})
+            yield Used(record(self.concepts, self.settings))
             return
         self.refuse_nesting()
         self.opener = threading.get_ident()
         with Patches() as patches, patches:
             patches.undos += [lambda: SESSIONS.pop(key, None), lambda: object.__setattr__(pipe, "__class__", kind)]
-            patches.undos.append(self.at_gate.undo)
+            patches.undos += [self.at_gate.undo, self.end_call]
             SESSIONS[key] = self
             if layers_of(kind)[-1:] != (through_session,):
                 pipe.__class__ = subclass(kind, through_session)
+            self.encoder = NotedEncoder(self.view, patches)
+            self.end_call()
             Gate.join(pipe.transformer, self, self.at_gate)
             yield self.used
+            self.check_run()
         if not self.called:
             message = "the pipeline given to suppress was not called inside the block, so nothing was guided"
             warnings.warn(message, NoEffectWarning, stacklevel=4)
 
     def call_pipeline(self, stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
-        if self.caller == threading.get_ident():  # a subclass that calls itself, or two layers of ours
+        if self.encoder.keeps_first:  # already inside one: a subclass calls itself, or there are two layers of ours
             return stock(pipe, **arguments)
         self.called = True
-        check_pipeline(self.view)
-        texts = arguments.get("negative_prompt")
-        named = not all(map(is_blank, [texts] if isinstance(texts, str) else texts or []))
-        if named and not has_cfg(self.view, arguments):
-            message = "without CFG the pipeline ignores negative_prompt. Add it to suppress, or use orthoneg.wrap."
-            warnings.warn(message, NoEffectWarning, stacklevel=4)
+        warn_of_ignored_negatives(self.view, arguments)
         self.at_gate.undo()  # the transformer may have been compiled or replaced since the block opened
+        check_pipeline(self.view)
         Gate.join(pipe.transformer, self, self.at_gate)
+        self.end_call()
         with Patches() as patches, patches:
             patches.undos.append(self.end_call)
-            self.caller, self.request = threading.get_ident(), {}
-            note_request(self.view, self.request, patches)
+            self.encoder.keeps_first = True
             result = stock(pipe, **arguments)
             if self.run is None:
                 raise OrthonegError(
                     f"the picture went unguided: the call of {type(pipe.transformer).__name__} never passed through "
                     "torch.nn.Module's. It may override __call__, or have been replaced during the pipeline's call."
                 )
-            self.run.outcome.check()
+            self.check_run()
             return result
+
+    def check_run(self) -> None:
+        if self.run is not None:
+            self.run.outcome.check()
 
     def end_call(self) -> None:
         if self.run is not None and self.run.cache == "attention":  # cut short, it would keep the negatives' tokens
             HookRegistry.check_if_exists_or_initialize(self.view.transformer).reset_stateful_hooks()
-        self.caller, self.run, self.request, self.memo = None, None, {}, {}
+        self.run, self.memo, self.busy = None, {}, False
+        if hasattr(self, "encoder"):
+            self.encoder.request, self.encoder.keeps_first = {}, False
 
     def call_transformer(self, gate: Gate, args: tuple[Any, ...], kwargs: Inputs) -> Any:
         if torch.is_grad_enabled():
             raise OrthonegError("guidance carries no gradients: call the transformer under torch.no_grad()")
-        scheduler = self.view.pipe.scheduler
-        if self.run is not None and scheduler.timesteps is not self.timesteps:  # a subclass samples a second time
-            self.run.outcome.check()
-            self.run = None
-        if self.run is None:
-            self.timesteps, self.memo, self.index = scheduler.timesteps, {}, -1
+        scheduler, self.called = self.pipe.scheduler, True
+        if self.run is None or scheduler.timesteps is not self.timesteps:  # each sampling sets new ones
+            self.check_run()
+            self.run, self.timesteps, self.memo, self.index = None, scheduler.timesteps, {}, -1
         self.repeat, self.index = self.repeat + 1 if scheduler.step_index == self.index else 0, scheduler.step_index
         inputs = by_name(parameter_names(type(self.view.transformer).forward), args, kwargs)
-        call = Call(gate.forward, inputs, gate.context, self.repeat, dict(self.request), self.memo)
-        with call.patches:
-            if self.run is None:
-                self.run = Run(self.view, self.concepts, self.settings, call)
-                self.used.settings = self.run.record()
-            return self.run.forward(call, current_step(scheduler))
+        context, request = getattr(NamedContext.thread, "name", None), self.encoder.request
+        call = Call(gate.forward, inputs, context, self.repeat, request, self.memo)
+        try:
+            self.busy = True
+            with call.patches:
+                if self.run is None:
+                    self.run = Run(self.view, self.concepts, self.settings, call)
+                    self.used.settings = record(self.run.concepts, self.settings, self.run)
+                    self.encoder.request = request if self.encoder.keeps_first else {}
+                return self.run.forward(call, current_step(scheduler))
+        finally:
+            self.busy = False
+
+
+def record(concepts: Concepts, settings: Settings, run: Run | None = None) -> dict[str, Any]:
+    window = (len(run.timesteps), run.window.start, run.window.stop) if run else (None,) * 3
+    steps = dict(zip(("steps", "start_step", "end_step"), window, strict=True))
+    return {"method": name_of(settings.method), **concepts.record(), **steps, "exact": settings.exact}
