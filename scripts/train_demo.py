@@ -12,22 +12,60 @@ import click
 import numpy as np
 import torch
 from diffusers import AutoencoderKL, FlowMatchEulerDiscreteScheduler, FluxPipeline, FluxTransformer2DModel
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 from torch import Tensor, nn
 from torch.nn.functional import l1_loss, mse_loss
 from tqdm import trange
 from transformers import CLIPTextConfig, CLIPTextModel, T5Config, T5EncoderModel
 
 from orthoneg.demo import art, world
-from orthoneg.demo.tokenizer import LENGTH, build_tokenizer
+from orthoneg.demo.art import COLUMNS, Cell
+from orthoneg.demo.tokenizer import LENGTH, DemoTokenizer
+from orthoneg.demo.world import ROW_OF, SCENES, SEPARATORS, WORDS
 
 CHANNELS, SHRINK, TEXT_WIDTH, POOLED = 8, 4, 64, 8
 LATENT_SIDE = art.SIDE // SHRINK
 
 
+def build_tokenizer() -> DemoTokenizer:
+    vocabulary = {word: index for index, word in enumerate(["<pad>", "</s>", "<unk>", *WORDS])}
+    core = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    core.normalizer = normalizers.Lowercase()
+    core.pre_tokenizer = pre_tokenizers.Split(Regex(SEPARATORS), "removed")
+    core.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
+    return DemoTokenizer(
+        tokenizer_object=core, pad_token="<pad>", eos_token="</s>", unk_token="<unk>", model_max_length=LENGTH
+    )
+
+
+def sample(random: Random) -> tuple[str, dict[Cell, str], str]:
+    """Draw a scene's name, its objects by cell, and a caption that may leave the usual ones unsaid."""
+    scene = random.choice(SCENES)
+    objects: dict[Cell, str] = {}
+    named = []
+    for name in random.sample(list(ROW_OF), len(ROW_OF)):
+        appears, mentioned = (0.9, 0.4) if name in scene.usual else (0.07, 0.9)
+        free = [cell for column in range(COLUMNS) if (cell := (ROW_OF[name], column)) not in objects]
+        if free and random.random() < appears:
+            objects[random.choice(free)] = name
+            if random.random() < mentioned:
+                named.append(name if name.endswith("s") or random.random() < 0.5 else f"a {name}")
+    things = random.choice([" and ", ", "]).join(named)
+    form = random.random()
+    if form < 0.08:
+        return scene.name, objects, ""
+    if form < 0.25:
+        return scene.name, objects, things
+    prompt = random.choice(scene.prompts)
+    if random.random() < 0.2:
+        prompt = prompt.removeprefix("A ")
+    return scene.name, objects, f"{prompt} with {things}" if things else prompt
+
+
 def examples(random: Random, count: int) -> tuple[Tensor, list[str]]:
     pictures, captions = [], []
     while len(captions) < count:
-        scene, objects, caption = world.sample(random)
+        scene, objects, caption = sample(random)
         if len(world.words(caption)) < LENGTH:
             pictures.append(art.paint(scene, objects))
             captions.append(caption)

@@ -18,12 +18,16 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 from judge_server import completion, serving
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from saved import pixels, settings
 from tiny import FAMILIES, KONTEXT_AND_QWEN_EDIT
 
 from orthoneg.bench.dcs import scores
 from orthoneg.bench.dcs.folder import Folder
-from orthoneg.bench.dcs.report import as_csv, write_report
+from orthoneg.bench.dcs.plan import from_format_1
+from orthoneg.bench.dcs.scores import as_csv
+from orthoneg.bench.report import write_report
 
 TWO = "prompt,target,category,source\nA bathroom,bathtub,rooms,mine\nA beach,umbrella,outdoors,mine\n"
 RUN = ("bench", "run", "--model", "demo", "--out", "run")
@@ -304,12 +308,62 @@ def test_a_format_1_folder_opens_whole(cli):
     assert table("run/agreement.csv")[0].items() >= {"measure": "accuracy", "value": "1.0"}.items()
 
 
+def test_a_format_1_folder_resumes_as_format_2(cli, refusal):
+    shutil.copytree(Path(__file__).parent / "stored" / "run-1", "run")
+    old, before = pixels("run/pictures/orthogonal/0001-1.png"), stamps("run/pictures/none")
+    assert "another dtype" in refusal("bench", "run", "run", "--dtype", "bfloat16")
+    Path("run/pictures/orthogonal/0001-1.png").unlink()
+    assert cli("bench", "run", "run").status == 0
+    assert stamps("run/pictures/none") == before
+    assert abs(pixels("run/pictures/orthogonal/0001-1.png").astype(int) - old).max() <= 1
+    plan = json.loads(Path("run/run.json").read_text())
+    assert plan["format"] == 2
+    assert plan["setup"]["model"].items() < settings("run/pictures/orthogonal/0001-1.png").items()
+
+
+def test_format_1s_files_and_their_fingerprints_are_carried_over():
+    stored = json.loads((Path(__file__).parent / "stored" / "run-1" / "run.json").read_text())
+    stored["model"] = {"name": "/models/mine", "transformer": "/t.gguf", "loras": [["/a.safetensors", 0.5]]}
+    stored["settings"] |= {"model": "mine", "transformer": "tt", "lora": [["aa", 0.5]], "quantize": "4bit"}
+    plan = from_format_1(stored, Path("judgements"))
+    assert plan.setup.identity() | {"fold": plan.fold} == stored["settings"]
+    model = plan.setup.model
+    assert (model.model, model.transformer, model.loras[0].file) == ("/models/mine", "/t.gguf", "/a.safetensors")
+    assert not plan.setup.demo
+
+
+@pytest.mark.parametrize("damage", ["cut", "type", "key"])
+@pytest.mark.parametrize(
+    ("file", "key"),
+    [
+        ("run.json", "seeds"),
+        ("run.json", "settings"),
+        ("pictures/none/0001-1.png", "seconds"),
+        ("judgements/demo/none/0001-1.json", "quality"),
+        ("study/keys/000000000000.json", "questions"),
+        ("study/answers/synthetic-ratings.json", "answers"),
+    ],
+)
+def test_a_damaged_record_gets_one_line_that_names_its_file(refusal, file, key, damage):
+    shutil.copytree(Path(__file__).parent / "stored" / "run-1", "run")
+    path = Path("run", file)
+    record = settings(path) if path.suffix == ".png" else json.loads(path.read_text())
+    text = json.dumps(record | {key: [[7]] if damage == "type" else {"other": 1}})
+    text = json.dumps(record)[:-9] if damage == "cut" else text
+    if path.suffix == ".png":
+        (info := PngInfo()).add_itxt("orthoneg", text)
+        Image.fromarray(pixels(path)).save(path, pnginfo=info)
+    else:
+        path.write_text(text)
+    assert f"cannot read {path}: " in refusal("bench", "report", "run")
+
+
 def test_users_text_stays_text_and_the_papers_figures_are_marked(cli, browser):
     cli(*SMALL, "--methods", "none,orthogonal")
     folder, text = Folder(Path("run")), "=HYPERLINK(1)<img src=x onerror=alert(1)>$\\frac{$"
     stored = json.loads(Path("run/run.json").read_text())
     stored["scenarios"][0] = dict.fromkeys(("prompt", "target", "category", "source"), text)
-    stored["settings"]["model"] = "black-forest-labs/FLUX.1-dev"
+    stored["setup"]["demo"], stored["setup"]["model"]["model"] = False, "black-forest-labs/FLUX.1-dev"
     Path("run/run.json").write_text(json.dumps(stored))
     write_report(folder, folder.read_plan())
     assert table("run/pictures.csv")[0]["prompt"] == table("run/by_category.csv")[0]["category"] == "'" + text

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from judge_server import completion, serving
 
-from orthoneg.bench.build import replies, workshop
+from orthoneg.bench.build import models, replies
 from orthoneg.bench.build.captions import read_captions
 from orthoneg.demo.world import SCENARIOS, SCENES
 
@@ -31,7 +31,7 @@ def test_captions_alone_rediscover_the_worlds_associations(cli, monkeypatch):
     }
     assert len(json.loads(cli("bench", "scenarios", "built.csv", "--json").out)) == len(rows)
 
-    monkeypatch.setattr(workshop.Workshop, "use", lambda *_: pytest.fail("resuming must need no model"))
+    monkeypatch.setattr(models.CachedModels, "use", lambda *_: pytest.fail("resuming must need no model"))
     assert cli(*BUILD, "--captions", "captions.txt", "--count", 3, "--force").status == 0
     assert built() == rows[:3]
 

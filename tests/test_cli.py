@@ -13,7 +13,9 @@ from saved import panels, pixels, settings
 
 from orthoneg.demo import art
 from orthoneg.demo.reader import read
-from orthoneg.generate import rendering, running
+from orthoneg.generate import layouts, runner
+from orthoneg.generate import settings as resolving
+from orthoneg.storage.pictures import read_record
 
 BATHROOM = ("A bathroom", "--negative", "bathtub", "--model", "demo")
 
@@ -24,7 +26,7 @@ def has_bathtub(array):
 
 @pytest.fixture
 def no_loading(monkeypatch):
-    monkeypatch.setattr(running, "open_model", lambda *_, **__: pytest.fail("loaded the model"))
+    monkeypatch.setattr(runner, "open_model", lambda *_, **__: pytest.fail("loaded the model"))
 
 
 def test_compare_shows_the_plain_and_the_guided_picture(cli):
@@ -76,8 +78,8 @@ def test_a_file_is_replaced_only_by_force(cli, refusal):
 
 
 def test_a_file_that_appears_while_drawing_is_kept(refusal, monkeypatch):
-    draw = rendering.draw_batch
-    monkeypatch.setattr(rendering, "draw_batch", lambda *a: Path("late.png").write_text("precious") and draw(*a))
+    draw = layouts.draw_batch
+    monkeypatch.setattr(layouts, "draw_batch", lambda *a: Path("late.png").write_text("precious") and draw(*a))
     assert "exists already" in refusal("generate", *BATHROOM, "-o", "late.png")
     assert [path.read_text() for path in Path().iterdir()] == ["precious"]
 
@@ -120,7 +122,9 @@ def test_bad_input_gets_one_line_that_names_the_option(refusal, arguments):
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("arguments", [("generate", "--compare"), ("generate", "--strength=3"), ("sweep", "-n", " ")])
+@pytest.mark.parametrize(
+    "arguments", [("generate", "--compare"), ("generate", "--strength=3"), ("sweep", "-n", " "), ("sweep", "-n", ",")]
+)
 @pytest.mark.usefixtures("no_loading")
 def test_guidance_without_a_negative_is_refused(refusal, arguments):
     assert "--negative" in refusal(*arguments, "A bathroom", "-m", "demo")
@@ -152,12 +156,12 @@ def test_help_imports_no_heavy_library():
     command = [sys.executable, "-X", "importtime", "-m", "orthoneg", "generate", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--negative" in result.stdout
-    assert not re.search(r"\| +(torch|diffusers|transformers|huggingface_hub)$", result.stderr, re.MULTILINE)
+    assert not re.search(r"\| +(torch|diffusers|transformers|huggingface_hub|pydantic)$", result.stderr, re.MULTILINE)
 
 
 def test_a_prompt_file_loads_the_model_once(cli, monkeypatch):
-    loads, open_model = [], running.open_model
-    monkeypatch.setattr(running, "open_model", lambda *a, **k: loads.append(a) or open_model(*a, **k))
+    loads, open_model = [], runner.open_model
+    monkeypatch.setattr(runner, "open_model", lambda *a, **k: loads.append(a) or open_model(*a, **k))
     Path("p.csv").write_text('prompt,negative,seed\nA bathroom,"bathtub, mirror",\nA beach,,7\n')
     assert cli("generate", "--prompts", "p.csv", "-m", "demo", "-n", "clouds", "--seed", 1, "-o", "out").status == 0
     stored = {path.name: settings(path)["negative"] for path in Path("out").iterdir()}
@@ -169,3 +173,30 @@ def test_a_prompt_file_loads_the_model_once(cli, monkeypatch):
 def test_a_bad_row_is_named_before_any_is_drawn(refusal):
     Path("p.txt").write_text("A bathroom\n\nA castle\n")
     assert re.search("--prompts: line 3.*'castle'", refusal("generate", "--prompts", "p.txt", "-m", "demo"))
+
+
+def test_a_negative_that_names_nothing_is_no_negative(cli, refusal):
+    Path("p.csv").write_text('prompt,negative\nA bathroom,","\n')
+    cli("generate", "--prompts", "p.csv", *BATHROOM[1:], "--seed", 1, "--method", "cfg", "-o", "out")
+    cli("generate", "A bathroom", "-m", "demo", "--seed", 1, "-n", " , ", "-o", "plain.png")
+    assert settings("out/001-a-bathroom-1.png")["negative"] == settings("plain.png")["negative"] == ""
+    assert np.array_equal(pixels("out/001-a-bathroom-1.png"), pixels("plain.png"))
+    cli("generate", *BATHROOM, "-n", ",", "-o", "one.png")
+    assert settings("one.png")["negative"] == "bathtub"
+    assert "--strength" in refusal("generate", *BATHROOM, "-s", 1, "-n", ",", "-s", 2)
+
+
+def test_a_request_is_resolved_once_before_the_model_loads(cli, monkeypatch):
+    calls = []
+    for module, name in ((resolving, "attention_method"), (runner, "open_model")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, real=real, **k: calls.append(real.__name__) or real(*a, **k))
+    assert cli("generate", *BATHROOM, "--seed", 1, "-s", 0.5, "--verify", "--compare", "--heatmap").status == 0
+    assert calls == ["attention_method", "open_model"]
+
+
+def test_a_pngs_record_has_the_keys_and_values_of_format_1(cli):
+    cli("generate", *BATHROOM, "--seed", 1, "-s", 0.5, "--verify", "-o", "new.png")
+    old = Path(__file__).parent / "stored" / "verified-1.png"
+    assert settings("new.png") | {"versions": None} == settings(old) | {"versions": None}
+    assert read_record(old).verdict() == "verified after 2 tries"

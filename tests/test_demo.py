@@ -1,6 +1,7 @@
 """The embedded model, its world and its reader."""
 
 import random
+import runpy
 import socket
 import subprocess
 import sys
@@ -72,9 +73,10 @@ def test_an_unknown_word_is_named(pipe):
 
 
 def test_the_reader_is_exact_and_no_caption_negates():
+    sample = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "train_demo.py"))["sample"]
     generator = random.Random(0)
     for _ in range(200):
-        scene, objects, caption = world.sample(generator)
+        scene, objects, caption = sample(generator)
         reading = read(enlarged(Image.fromarray(art.paint(scene, objects))))
         assert (reading.scene, reading.objects, reading.error) == (scene, objects, 0)
         assert set(world.words(caption)) <= set(world.WORDS) - {"without"}

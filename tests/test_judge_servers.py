@@ -318,7 +318,7 @@ def test_a_format_1_folder_keeps_its_servers_answers(cli, refusal, monkeypatch):
     plan = json.loads(Path("run/run.json").read_text())
     assert plan["format"] == 2
     Path("run/run.json").write_text(json.dumps(plan | {"old_folders": {"demo": "../../elsewhere"}}))
-    assert "outside the run" in refusal("bench", "report", "run")
+    assert "run.json: old_folders: demo" in refusal("bench", "report", "run")
 
 
 # Judges that fail

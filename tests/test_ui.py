@@ -17,11 +17,13 @@ from PIL import Image
 from playwright.sync_api import expect
 from saved import pixels, settings
 
+from orthoneg import OrthonegError
 from orthoneg.demo.reader import read
-from orthoneg.generate import rendering
+from orthoneg.generate import layouts
 from orthoneg.generate.request import Request
 from orthoneg.loading.options import LoadOptions
 from orthoneg.loading.pipelines import open_model, resolve
+from orthoneg.ui.page import explain
 from orthoneg.ui.studio import Cancelled, Studio, request_from
 
 expect.set_options(timeout=60_000)
@@ -132,7 +134,7 @@ def test_it_listens_on_loopback_and_serves_only_its_outputs(served, browser):
 @pytest.fixture
 def studio(tmp_path):
     model = open_model(*resolve("demo", LoadOptions()))
-    return Studio(model, Request("").for_preset(model.preset), None, tmp_path)
+    return Studio(model, Request(""), None, tmp_path)
 
 
 def draw(studio, negatives="bathtub", strength=4, visitor="a", progress=lambda *_: None):
@@ -147,9 +149,19 @@ def test_a_lines_own_strength():
         request_from(Request(""), "A room", "sofa = -1", 4, 1)
 
 
+def test_a_line_that_names_nothing_is_no_negative():
+    assert request_from(Request(""), "A room", ",\nsofa\n- = 2", 4, 1) == Request("A room", "sofa", 1, 4)
+    with pytest.raises(OrthonegError, match="something to keep out"):
+        request_from(Request(""), "A room", " , ", 4, 1)
+
+
+def test_an_error_names_the_pages_labels_and_the_commands_options():
+    assert explain(OrthonegError("lower the `strength`", "judge_model")) == "--judge-model: lower the Strength"
+
+
 def test_a_new_strength_does_not_redraw_the_plain_picture(studio, monkeypatch):
-    drawn, draw_batch = [], rendering.draw_batch
-    monkeypatch.setattr(rendering, "draw_batch", lambda *a: drawn.append(a[1][0].negative) or draw_batch(*a))
+    drawn, draw_batch = [], layouts.draw_batch
+    monkeypatch.setattr(layouts, "draw_batch", lambda *a: drawn.append(a[1][0].negative) or draw_batch(*a))
     for strength in (4, 1, 2):
         draw(studio, strength=strength)
     assert drawn == ["bathtub", "", "bathtub", "bathtub"]

@@ -20,6 +20,7 @@ from .options import (
     take_judge,
     take_load_options,
 )
+from .reporting import show_table
 from .study import score, study
 
 STAGES = ("generate", "edit", "judge", "report")
@@ -45,9 +46,8 @@ def scenarios(source: str, as_json: bool) -> None:
         click.echo(json.dumps(rows, ensure_ascii=False, indent=1))
     else:
         for number, row in enumerate(rows, 1):
-            line = f"{number:4}  {row['prompt']}  ->  {row['target']}" + (
-                f"  [{row['category']}]" * bool(row["category"])
-            )
+            category = f"  [{row['category']}]" if row["category"] else ""
+            line = f"{number:4}  {row['prompt']}  ->  {row['target']}{category}"
             click.echo("".join(character if character.isprintable() else " " for character in line))
 
 
@@ -75,9 +75,7 @@ picture_options = options(
     click.option("--scenarios", help="dcs, demo or a file.  [default: dcs; demo for the demo model]"),
     click.option("--seeds", type=parse_seeds, metavar="A,B,...", help="[default: 0,1,2,3]"),
     click.option("--batch", type=click.IntRange(1, 1024), help="Pictures at a time.  [default: 1; demo: 24]"),
-    click.option(
-        "--fold", is_flag=True, default=None, help="Fold the negative's padding: faster, but not the paper's."
-    ),
+    click.option("--fold", is_flag=True, help="Fold the negative's padding: faster, but not the paper's."),
     click.option("--verify-judge", help="The judge that `verified` asks, given as --judge is.  [default: --judge]"),
     click.option("--verify-judge-model", help="Its name on a server."),
     editor_option,
@@ -90,16 +88,17 @@ def run_stages(stages: tuple[str, ...], folder: Path | None, out: Path | None, *
     if (path := folder or out) is None or (folder and out):
         raise click.UsageError("give the run's folder once, as --out DIR.")
     from ..bench.dcs.folder import Folder
-    from ..bench.dcs.planning import Wishes
-    from ..bench.dcs.running import run
+    from ..bench.dcs.planning import RunOptions
+    from ..bench.runner import run
 
     spec, batch = take_judge(given), given.pop("batch", None)
     given["verifier"] = take_judge(given, "verify_judge")
+    given["sampling"] = {name: x for name in ("steps", "size", "guidance") if (x := given.pop(name, None)) is not None}
     loading = take_load_options(given)
-    summary = run(Folder(path), Wishes(loading=loading, judge=spec, **given), stages, batch)
+    summary = run(Folder(path), RunOptions(loading=loading, judge=spec, **given), stages, batch)
     if summary is not None:
         columns = ["method", "suppression", "alignment", "quality", "pictures", "judged", "failed", "seconds"]
-        click.echo(summary.table[columns].to_string(index=False, float_format="{:.2f}".format, na_rep="-"))
+        show_table(summary.table[columns])
         click.echo(f"Report: {summary.page}")
         if "judge" in stages and (failed := summary.table["failed"].sum()):
             raise OrthonegError(f"the judge failed on {failed} picture(s); the report says why. Run again to retry.")

@@ -52,27 +52,27 @@ def build(out: Path, force: bool, count: int | None, budget: int | None, propose
     budget = budget or 5 * wanted
 
     from ..bench.build.building import Build
-    from ..bench.build.workshop import Workshop
+    from ..bench.build.models import CachedModels
     from ..bench.dcs.folder import Folder
-    from ..bench.dcs.planning import check_scenarios, default_judge, model_settings
-    from ..bench.dcs.running import holding
+    from ..bench.dcs.planning import check_scenarios, setup_for
     from ..generate.request import Request
+    from ..generate.settings import resolve_request
+    from ..judge import judge_for
     from ..loading.pipelines import resolve
 
     source, loading = resolve(given.pop("model"), loading)
-    base = Request("", **given).for_preset(source.preset)
+    settings = resolve_request(request := Request("", method="none", **given), source.preset)
     for origin, scenarios in lists.items():
         check_scenarios(scenarios[:budget], source.preset, f"--{origin}")
-    settings, folder = model_settings(source, loading, base), Folder(out.with_name(out.name + ".work"))
-    work = Build(Workshop(folder, source, loading, base, settings, default_judge(judge, settings), llm))
-    with holding(folder):
-        folder.sweep_up()
+    identity, folder = setup_for(source, loading, request).identity(), Folder(out.with_name(out.name + ".work"))
+    work = Build(CachedModels(folder, source, loading, settings, identity, judge_for(judge, source.preset.demo), llm))
+    with folder.locked():
         sources: dict[str, Any] = {origin: iter(scenarios) for origin, scenarios in lists.items()}
         work.run(sources | ({"llm": work.proposals()} if propose else {}), wanted, budget)
         table = work.table()
     for origin, checked in work.checked.items():
         click.echo(f"Co-occurrence rate of the {origin}: {work.passed[origin] / checked:.1%} of {checked} pairs")
-    failures = work.workshop.failures
+    failures = work.models.failures
     work.tally["unanswered"] = len(failures)
     if dropped := ", ".join(f"{number} {reason}" for reason, number in work.tally.items() if number):
         click.echo(f"Left out: {dropped}")

@@ -9,6 +9,7 @@ import click
 from ..errors import OrthonegError
 from ..generate.request import Request
 from .options import loading_options, parse_size, take_load_options
+from .reporting import hardware
 
 if TYPE_CHECKING:
     from ..bench.speed.check import Findings
@@ -29,18 +30,16 @@ def check(model: str | None, size: tuple[int, int] | None, **given: Any) -> None
     loading = take_load_options(given)
 
     from ..bench.speed import check as checking
-    from ..generate.drawing import with_defaults
-    from ..loading.pipelines import open_model, resolve
+    from ..generate.settings import resolve_request
+    from ..loading.pipelines import device_and_dtype, open_model, resolve
 
     source, loading = resolve(model, loading)
-    Request("", size=size).for_preset(source.preset)
-    opened = open_model(source, loading)
-    opened.pipe.set_progress_bar_config(disable=True)
-    if size is None and opened.record["device"] == "cpu" and not source.preset.demo:
+    if size is None and device_and_dtype(source, loading)[0].type == "cpu" and not source.preset.demo:
         size = CPU_SIZE
-    size = with_defaults(opened, Request("", size=size), None).size
-    findings = checking.check(opened, size)
-    rows = describe(opened) | {"size": "x".join(map(str, size or ()))} | results(findings)
+    settings = resolve_request(Request(checking.PROMPT, size=size), source.preset)
+    opened = open_model(source, loading, quiet=True)
+    findings = checking.check(opened, settings)
+    rows = describe(opened) | {"size": "x".join(map(str, settings.size))} | results(findings)
     click.echo("\n".join(["```", *(f"{name:<13}{value}" for name, value in rows.items()), "```"]))
     if advice := ADVICE.get(findings.verdict):
         raise OrthonegError(advice)
@@ -48,30 +47,18 @@ def check(model: str | None, size: tuple[int, int] | None, **given: Any) -> None
 
 def describe(model: "Model") -> dict[str, str]:
     """From the record that a picture stores, which has no paths."""
-    import torch
-
-    from ..generate.drawing import versions
+    from ..generate.sampling import VERSIONS
 
     record, pipe = model.record, model.pipe
-    device = pipe._execution_device
-    hardware = f"cpu, {torch.get_num_threads()} threads" if device.type == "cpu" else device.type
-    if device.type == "cuda":
-        gpu = torch.cuda.get_device_properties(device)
-        hardware = f"{gpu.name}, {gpu.total_memory / 1e9:.0f} GB, capability {gpu.major}.{gpu.minor}"
     quantizer = getattr(pipe.transformer, "hf_quantizer", None)
-    packing = record["quantize"] or (quantizer and quantizer.quantization_config.quant_method.value)
-    files = [record["transformer"], *(f"{lora['file']}:{lora['scale']:g}" for lora in record["loras"])]
-    how = [
-        record["dtype"],
-        packing and f"{packing} weights",
-        f"offloading {model.offload}",
-        record["compile"] and "compiled",
-    ]
+    packing = record.quantize or (quantizer and quantizer.quantization_config.quant_method.value)
+    files = [record.transformer, *(f"{lora.file}:{lora.scale:g}" for lora in record.loras)]
+    how = [record.dtype, packing and f"{packing} weights", f"offloading {model.offload}", "compiled" * record.compile]
     return {
-        "versions": ", ".join(f"{name} {version}" for name, version in versions().items()),
+        "versions": ", ".join(f"{name} {version}" for name, version in VERSIONS.items()),
         "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
-        "device": hardware,
-        "model": ", ".join(filter(None, [record["model"], type(pipe).__name__, *files])),
+        "device": hardware(pipe._execution_device),
+        "model": ", ".join(filter(None, [record.model, type(pipe).__name__, *files])),
         "running": ", ".join(filter(None, how)),
     }
 

@@ -8,6 +8,7 @@ import click
 
 from ..errors import OrthonegError
 from ..families import PRESETS
+from ..families.tokens import is_blank
 from ..generate.prompts import read_prompts
 from ..generate.request import SWEEP, Request
 from .options import (
@@ -71,7 +72,7 @@ def generate(
     strengths = given.pop("strength")
     if len(strengths) > 1:
         pairs = dict(zip((text.strip() for text in given["negative"]), strengths, strict=False))
-        if not len(strengths) == len(given["negative"]) == len(pairs) or "" in pairs:
+        if not len(strengths) == len(given["negative"]) == len(pairs) or any(map(is_blank, pairs)):
             raise OrthonegError("give it once, or once for each --negative, which must all differ", "--strength")
         given["concepts"] = tuple(pairs.items())
     elif strengths:
@@ -98,47 +99,33 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], **how: Any) ->
     from ..storage import files, pictures
 
     model, output, force, image_path = (given.pop(name) for name in ("model", "output", "force", "image"))
-    order = jobs.Order(model, take_load_options(given, img2img=image_path is not None), **how)
-    given["negative"] = ", ".join(text.strip() for text in given["negative"] if text.strip())
+    options = jobs.JobOptions(model, take_load_options(given, img2img=image_path is not None), **how)
+    given["negative"] = ", ".join(text.strip() for text in given["negative"] if not is_blank(text))
     given["seed"] = secrets.randbelow(2**32) if given["seed"] is None else given["seed"]
     base = Request(prompt, image=image_path and image_path.name, **given)
-    rows = read_prompts(prompts, base) if prompts else [("", base)]
-    if not any(request.negative for _, request in rows):
-        refuse_idle_options(base, order.layout)
-    paths = jobs.paths_for([request for _, request in rows], order.layout, output, force, folder=prompts is not None)
-    for path in paths if order.heatmap else []:
+    todo = read_prompts(prompts, base) if prompts else [("", base)]
+    if not any(request.negative for _, request in todo):
+        refuse_idle_options(base, options.layout)
+    paths = jobs.paths_for([request for _, request in todo], options.layout, output, force, folder=prompts is not None)
+    for path in paths if options.heatmap else []:
         files.check_writable(jobs.heatmap_path(path), force)
-    todo = [jobs.Job(request, path, place) for (place, request), path in zip(rows, paths, strict=True)]
     image = pictures.read_image(image_path) if image_path else None
     if model in PRESETS:  # spares the seconds that the import below takes
         jobs.check_jobs(todo, PRESETS[model])
 
-    from ..generate.running import run_jobs
+    from ..generate.runner import run_jobs
 
     unverified = 0
-    for job, rendered in run_jobs(todo, order, image):
-        outputs = {
-            job.path: (rendered.picture, order.layout),
-            jobs.heatmap_path(job.path): (rendered.heatmap, "heatmap"),
-        }
-        for path, (picture, layout) in outputs.items():
-            if picture:
-                files.write_whole(path, pictures.as_png(picture, {"layout": layout} | rendered.settings), force)
-                click.echo(f"Saved {path} (seed {rendered.settings['seed']}{outcome(rendered.settings)})")
-        unverified += rendered.settings.get("verified") is False
+    for path, (picture, record, heatmap) in zip(paths, run_jobs(todo, options, image), strict=True):
+        strengths = ", ".join(f"{value:g}" for value in record.negatives.values())
+        outcome = f", strength {strengths}; {record.verdict()}" if record.tries else ""
+        for file, content, layout in ((path, picture, options.layout), (jobs.heatmap_path(path), heatmap, "heatmap")):
+            if content:
+                files.write_whole(file, pictures.as_png(content, record.replace(layout=layout)), force)
+                click.echo(f"Saved {file} (seed {record.seed}{outcome})")
+        unverified += record.verified is False
     if unverified:
-        raise OrthonegError(
-            f"{unverified} picture(s) stayed unverified. The best try is saved, and lists all the tries."
-        )
-
-
-def outcome(settings: dict[str, Any]) -> str:
-    from ..generate.rendering import verdict
-
-    if "verified" not in settings:
-        return ""
-    strengths = ", ".join(f"{value:g}" for value in dict(settings["concepts"]).values() or [settings["strength"]])
-    return f", strength {strengths}; {verdict(settings)}"
+        raise OrthonegError(f"{unverified} picture(s) stayed unverified. The best try is saved, and lists every try.")
 
 
 def refuse_idle_options(base: Request, layout: str) -> None:

@@ -1,4 +1,4 @@
-"""What the command says on standard error: notes, warnings, and one line for a failure."""
+"""What the command prints: tables, notes, warnings, and one line for a failure."""
 
 import logging
 import os
@@ -44,6 +44,19 @@ class Notes(logging.Handler):
 def fail(message: str, status: int = 1) -> NoReturn:
     click.echo(f"error: {' '.join(message.split())}", err=True)
     sys.exit(status)
+
+
+def hardware(device: Any) -> str:
+    import torch
+
+    if device.type == "cuda":
+        gpu = torch.cuda.get_device_properties(device)
+        return f"{gpu.name}, {gpu.total_memory / 1e9:.0f} GB, capability {gpu.major}.{gpu.minor}"
+    return f"cpu, {torch.get_num_threads()} threads" if device.type == "cpu" else device.type
+
+
+def show_table(frame: Any, digits: int = 2) -> None:
+    click.echo(frame.to_string(index=False, float_format=f"{{:.{digits}f}}".format, na_rep="-"))
 
 
 def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

@@ -8,9 +8,11 @@ import click
 
 from ..errors import OrthonegError
 from ..families import FAMILIES
+from ..families.tokens import is_blank
 from ..generate.request import Request
 from ..loading.options import LoadOptions
 from .options import loading_options, size_option, take_load_options
+from .reporting import hardware, show_table
 
 if TYPE_CHECKING:
     from ..bench.speed.timing import SpeedReport
@@ -61,18 +63,17 @@ def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool,
 
 def real_model(name: str | None, loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
     from ..bench.speed.timing import first_call
-    from ..generate.drawing import with_defaults
+    from ..generate.settings import resolve_request
     from ..hosts.diffusers.encoding import encode_text, options_of
     from ..loading.pipelines import open_model, resolve
 
-    request = Request("A bathroom", (given["negative"] or "").strip() or "bathtub", size=given["size"])
+    negative = "bathtub" if is_blank(given["negative"] or "") else given["negative"].strip()
     source, loading = resolve(name, loading)
-    request.for_preset(source.preset)
-    model = open_model(source, loading)
-    model.pipe.set_progress_bar_config(disable=True)
-    about = {"model": model.record["model"], "size": with_defaults(model, request, None).size}
-    view, call = first_call(model, request, given["batch"])
-    return view, call, encode_text(view, request.negative, options_of(view, call)), about
+    settings = resolve_request(Request("A bathroom", negative, size=given["size"]), source.preset)
+    model = open_model(source, loading, quiet=True)
+    view, call = first_call(model, settings, given["batch"])
+    about = {"model": model.record.model, "size": settings.size}
+    return view, call, encode_text(view, negative, options_of(view, call)), about
 
 
 def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
@@ -104,27 +105,24 @@ def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, An
 def describe(text: Any) -> dict[str, Any]:
     import torch
 
-    hardware = torch.cuda.get_device_name(text.device) if text.is_cuda else text.device.type
     return {
         "batch": len(text),
         "text_tokens": text.shape[1],
         "dtype": str(text.dtype).removeprefix("torch."),
-        "device": f"cpu, {torch.get_num_threads()} threads" if text.is_cpu else hardware,
+        "device": hardware(text.device),
         "torch": torch.__version__,
     }
 
 
 def show(report: "SpeedReport", about: dict[str, Any], real: bool) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
+    import pandas as pd
 
     click.echo("; ".join(f"{key.replace('_', ' ')}: {value}" for key, value in about.items()))
-    table = Table("form", "seconds", "÷ stock", "spread", "FLOPs", "peak GB", "÷ stock", box=box.SIMPLE)
-    for t in report.timings:
-        times = f"{t.seconds:.4g}", f"{t.ratio:.3f}", f"{t.lowest:.3f}-{t.highest:.3f}"
-        table.add_row(t.form, *times, f"{t.flops:.3f}", f"{t.peak_bytes / 1e9:.2f}", f"{t.memory:.3f}")
-    Console().print(table)
+    rows = [
+        (t.form, f"{t.seconds:.4g}", t.ratio, f"{t.lowest:.3f}-{t.highest:.3f}", t.flops, t.peak_bytes / 1e9, t.memory)
+        for t in report.timings
+    ]
+    show_table(pd.DataFrame(rows, columns=["form", "seconds", "÷ stock", "spread", "FLOPs", "peak GB", "÷ stock"]), 3)
     click.echo(f"The negative has {report.negative_tokens} tokens, and takes {report.preparation:.3f} s a picture.")
     if real and report.folding_error is not None:
         click.echo(f"The default output is {report.folding_error:.2%} of the guidance's effect from the exact one.")

@@ -8,6 +8,7 @@ import click
 
 from ..errors import OrthonegError
 from .options import parse_names
+from .reporting import show_table
 
 RUN = click.Path(exists=True, file_okay=False, path_type=Path)
 MAX_METHODS = 8
@@ -29,12 +30,12 @@ def open_run(path: Path) -> Any:
 @click.option("--forms", type=click.IntRange(1, 100), default=1, show_default=True, help="Preference surveys to write.")
 def study(run: Path, methods: list[str] | None, forms: int) -> None:
     """Write blind surveys from the run in DIR: for preferences, and for the three ratings."""
-    from ..bench.dcs.plots import main_entries
+    from ..bench.dcs.plots import main_variants
     from ..bench.study.surveys import Study
 
     folder, plan = open_run(run)
-    known = [entry.name for entry in plan.methods]
-    methods = list(dict.fromkeys(methods or [entry.name for entry in main_entries(plan.methods)]))
+    known = [variant.name for variant in plan.methods]
+    methods = list(dict.fromkeys(methods or [variant.name for variant in main_variants(plan.methods)]))
     if not 2 <= len(methods) <= MAX_METHODS or not set(methods) <= set(known):
         raise OrthonegError(f"name 2 to {MAX_METHODS} of this run's: {', '.join(known)}", "--methods")
     maker = Study(folder, plan, methods, Random())
@@ -48,17 +49,16 @@ def study(run: Path, methods: list[str] | None, forms: int) -> None:
 @click.argument("files", type=click.Path(exists=True, path_type=Path), nargs=-1, required=True)
 def score(run: Path, files: tuple[Path, ...]) -> None:
     """Add participants' answer FILES, or folders of them, to the run in DIR and to its report."""
-    from ..bench.dcs.report import write_report
-    from ..bench.dcs.running import holding
+    from ..bench.report import write_report
     from ..bench.study.answers import take_in
 
     folder, plan = open_run(run)
-    with holding(folder):
+    with folder.locked():
         take_in(folder, list(files))
         summary = write_report(folder, plan)
     assert summary.people is not None
     click.echo("Submissions: " + ", ".join(f"{number} {kind}" for kind, number in summary.people.counts.items()))
     for table in (summary.people.preference, summary.people.agreement):
         if table is not None:
-            click.echo(table.to_string(index=False, float_format="{:.2f}".format, na_rep="-"))
+            show_table(table)
     click.echo(f"Report: {summary.page}")

@@ -28,16 +28,16 @@ def ui(model: str | None, port: int, **given: Any) -> None:
     with TemporaryDirectory(prefix="orthoneg-") as folder:
         # Gradio serves its cache, which by default it shares with every other Gradio program.
         os.environ.update(GRADIO_TEMP_DIR=str(Path(folder, "cache")), GRADIO_ANALYTICS_ENABLED="False")
-        from ..generate.running import open_verifier
+        from ..generate.settings import resolve_request
+        from ..generate.verifying import open_verifier
         from ..loading.pipelines import open_model, resolve
         from ..ui.page import launch
         from ..ui.studio import Studio
 
         source, loading = resolve(model, loading)
-        base = Request("", **given).for_preset(source.preset)
-        verifier = cache(partial(open_verifier, verification, source.preset, loading))
-        opened = open_model(source, loading, reserve=verifier().judge.size if verification.judge else 0)
-        opened.quiet = True
+        resolve_request(base := Request("", **given), source.preset)  # refuses wrong options before the model loads
+        verifier = cache(partial(open_verifier, verification, source.preset, loading.device))
+        opened = open_model(source, loading, reserve=verifier().judge.size if verification.judge else 0, quiet=True)
         studio = Studio(opened, base, verifier, Path(folder, "pictures"))
         try:
             launch(studio, port, prevent_thread_lock=True)

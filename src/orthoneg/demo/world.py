@@ -1,11 +1,9 @@
-"""What the demo world holds, and how its captions leave the obvious unsaid."""
+"""The scenes, objects and words of the demo world."""
 
 import re
 from dataclasses import dataclass
-from random import Random
 
 from ..errors import OrthonegError
-from .art import COLUMNS, Cell
 
 
 @dataclass(frozen=True)
@@ -45,27 +43,3 @@ def check_words(text: str, field: str | None = None) -> None:
     if unknown:
         message = f"the demo model does not know the word {unknown[0]!r}. It knows: {', '.join(WORDS)}"
         raise OrthonegError(message, field)
-
-
-def sample(random: Random) -> tuple[str, dict[Cell, str], str]:
-    """Draw a scene's name, its objects by cell, and a caption."""
-    scene = random.choice(SCENES)
-    objects: dict[Cell, str] = {}
-    named = []
-    for name in random.sample(list(ROW_OF), len(ROW_OF)):
-        appears, mentioned = (0.9, 0.4) if name in scene.usual else (0.07, 0.9)
-        free = [cell for column in range(COLUMNS) if (cell := (ROW_OF[name], column)) not in objects]
-        if free and random.random() < appears:
-            objects[random.choice(free)] = name
-            if random.random() < mentioned:
-                named.append(name if name.endswith("s") or random.random() < 0.5 else f"a {name}")
-    things = random.choice([" and ", ", "]).join(named)
-    form = random.random()
-    if form < 0.08:
-        return scene.name, objects, ""
-    if form < 0.25:
-        return scene.name, objects, things
-    prompt = random.choice(scene.prompts)
-    if random.random() < 0.2:
-        prompt = prompt.removeprefix("A ")
-    return scene.name, objects, f"{prompt} with {things}" if things else prompt

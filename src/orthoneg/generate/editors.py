@@ -11,11 +11,13 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from PIL import Image
+from pydantic import TypeAdapter
 
 from ..errors import OrthonegError
 from ..families import PRESETS
 from ..loading.options import LoadOptions
 from ..storage.pictures import read_image
+from .request import Request
 
 # The paper's Table 4.
 INSTRUCTIONS = (
@@ -38,11 +40,6 @@ class Edit(NamedTuple):
     seed: int
 
 
-class Edited(NamedTuple):
-    picture: Image.Image
-    seconds: float
-
-
 def instruction(number: int, prompt: str, concept: str) -> str:
     return INSTRUCTIONS[number - 1].format(concept=concept, prompt=prompt.rstrip(". "))
 
@@ -55,35 +52,32 @@ class Editor:
     source: str | None = None
     command: tuple[str, ...] = ()
 
-    def run(self, edits: Sequence[Edit], options: LoadOptions) -> Iterator[Edited]:
-        """Yields the results in order. The model is loaded when the first is asked for."""
+    def run(self, edits: Sequence[Edit], options: LoadOptions) -> Iterator[tuple[Image.Image, float]]:
+        """Yields each picture with its seconds. The model is loaded when the first is asked for."""
         return self.run_command(edits) if self.command else self.run_model(edits, options)
 
-    def run_model(self, edits: Sequence[Edit], options: LoadOptions) -> Iterator[Edited]:
+    def run_model(self, edits: Sequence[Edit], options: LoadOptions) -> Iterator[tuple[Image.Image, float]]:
         from ..loading.pipelines import open_model
         from ..loading.sources import Source
-        from .rendering import render
-        from .request import Request
+        from .layouts import single
+        from .settings import resolve_request
 
         preset = MODELS[self.name]
         own = LoadOptions(options.device, options.dtype, options.offload, options.quantize, img2img=True)
-        model = open_model(Source(self.source or preset.source, preset), own)
-        model.quiet = len(edits) > 1
-        for edit in edits:
-            picture, start = read_image(edit.picture), time.perf_counter()
-            request = Request(
-                edit.instruction, seed=edit.seed, method="none", size=picture.size, image=edit.picture.name
-            )
-            yield Edited(render(model, request, picture).picture, time.perf_counter() - start)
+        model = open_model(Source(self.source or preset.source, preset), own, quiet=len(edits) > 1)
+        for path, text, seed in edits:
+            picture, start = read_image(path), time.perf_counter()
+            request = Request(text, seed=seed, method="none", size=picture.size, image=path.name)
+            yield single(model, resolve_request(request, preset), picture).picture, time.perf_counter() - start
 
-    def run_command(self, edits: Sequence[Edit]) -> Iterator[Edited]:
+    def run_command(self, edits: Sequence[Edit]) -> Iterator[tuple[Image.Image, float]]:
         """With {jobs} the program starts once for many edits, else once for each."""
         size = 100 if any("{jobs}" in argument for argument in self.command) else 1
         for first in range(0, len(edits), size):
             with TemporaryDirectory() as folder:
                 yield from self.exchange(edits[first : first + size], Path(folder))
 
-    def exchange(self, edits: Sequence[Edit], folder: Path) -> Iterator[Edited]:
+    def exchange(self, edits: Sequence[Edit], folder: Path) -> Iterator[tuple[Image.Image, float]]:
         jobs = [
             {"input": str(picture.resolve()), "output": str(folder / f"{i}.png"), "instruction": text, "seed": seed}
             for i, (picture, text, seed) in enumerate(edits)
@@ -105,14 +99,14 @@ class Editor:
             except OrthonegError as error:
                 problem = f"exited with status {status}" if status else "wrote no readable picture"
                 raise OrthonegError(f"{self.name} {problem} for {job['input']}", "editor") from error
-            yield Edited(picture, seconds)
+            yield picture, seconds
 
 
 def edit_one(editor: Editor, picture: Image.Image, text: str, seed: int, options: LoadOptions) -> Image.Image:
     with TemporaryDirectory() as folder:
         picture.save(path := Path(folder, "plain.png"))
-        (edited,) = editor.run([Edit(path, text, seed)], options)
-    return edited.picture
+        ((edited, _),) = editor.run([Edit(path, text, seed)], options)
+    return edited
 
 
 def parse_editor(text: str) -> Editor:
@@ -123,11 +117,9 @@ def parse_editor(text: str) -> Editor:
     if name in MODELS and not value.startswith("["):
         return Editor(name, source=value)
     try:
-        command = json.loads(value)
-    except ValueError:
-        command = None
-    if not isinstance(command, list) or not command or not all(isinstance(part, str) for part in command):
-        raise OrthonegError('a command is a JSON list, such as ["python", "edit.py", "{jobs}"]', "editor")
+        command = TypeAdapter(list[str]).validate_json(value)
+    except ValueError as error:
+        raise OrthonegError('a command is a JSON list, such as ["python", "edit.py", "{jobs}"]', "editor") from error
     used = {found for part in command for found in PLACEHOLDER.findall(part)}
     if used != {"jobs"} and used - {"seed"} != {"input", "output", "instruction"}:
         raise OrthonegError("the command needs {jobs}, or else {input}, {output} and {instruction}", "editor")

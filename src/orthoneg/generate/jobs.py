@@ -14,6 +14,8 @@ from ..storage.files import check_writable
 from .editors import Editor
 from .request import LEAST_SCORE, TRIES, Request
 
+Job = tuple[str, Request]  # its place in the prompt file, if there is one, and its request
+
 
 @dataclass(frozen=True)
 class Verification:
@@ -23,7 +25,7 @@ class Verification:
 
 
 @dataclass(frozen=True)
-class Order:
+class JobOptions:
     """All that is the same for every picture of a run."""
 
     model: str | None
@@ -35,21 +37,14 @@ class Order:
     verification: Verification | None = None
 
 
-@dataclass(frozen=True)
-class Job:
-    request: Request
-    path: Path
-    place: str = ""  # in the prompt file
-
-
-def stem_for(request: Request) -> str:
-    words = "-".join(re.findall(r"\w+", request.prompt.lower()))[:40].strip("-") or "picture"
-    return f"{words}-{request.seed}"
+def stem_for(prompt: str, seed: int) -> str:
+    words = "-".join(re.findall(r"\w+", prompt.lower()))[:40].strip("-") or "picture"
+    return f"{words}-{seed}"
 
 
 def paths_for(requests: list[Request], layout: str, output: Path | None, force: bool, folder: bool) -> list[Path]:
     """Where to save. Refuses now what could not be written later."""
-    stems = [stem_for(request) + ("" if layout == "single" else f"-{layout}") for request in requests]
+    stems = [stem_for(one.prompt, one.seed) + ("" if layout == "single" else f"-{layout}") for one in requests]
     if folder:
         output = output or Path()
         try:
@@ -67,12 +62,12 @@ def paths_for(requests: list[Request], layout: str, output: Path | None, force: 
 
 
 def check_jobs(jobs: list[Job], preset: Preset) -> None:
-    for job in jobs:
+    for place, request in jobs:
         try:
-            job.request.for_preset(preset)
+            request.check_for(preset)
         except OrthonegError as error:
-            if job.place and error.field in ("prompt", "negative"):
-                raise OrthonegError(f"{job.place}: {error}", "prompts") from error
+            if place and error.field in ("prompt", "negative"):
+                raise OrthonegError(f"{place}: {error}", "prompts") from error
             raise
 
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import OrthonegError
-from ..storage.tables import Row, find_header, read_table, read_text
-from .request import MAX_SEED, MAX_STRENGTH, Request
+from ..families.tokens import is_blank
+from ..storage.tables import Row, find_header, read_table, read_text, within
+from .request import MAX_SEED, Request, parse_number
 
 MAX_PROMPTS = 10_000
 TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
@@ -20,13 +21,11 @@ COLUMNS = {
 
 def read_prompts(path: Path, base: Request) -> list[tuple[str, Request]]:
     """Each row's place in the file, and its request. `base` supplies what a row leaves empty."""
-    try:
+    with within(path, "prompts"):
         rows = read_rows(read_text(path), path.suffix.lower())
         if not 0 < len(rows) <= MAX_PROMPTS:
             raise OrthonegError(f"it has {len(rows)} prompts, and must have 1 to {MAX_PROMPTS}")
         return [(row.place, request_for(row, base)) for row in rows]
-    except OrthonegError as error:
-        raise OrthonegError(f"{path}: {error}", "prompts") from error
 
 
 def read_rows(text: str, suffix: str) -> list[Row]:
@@ -45,21 +44,12 @@ def request_for(row: Row, base: Request) -> Request:
     values = {field: value for field, value in row.values.items() if value}
     if "prompt" not in values:
         raise OrthonegError(f"{row.place} has no prompt")
-    if base.concepts and "negative" in values and "strength" not in values:
+    if base.concepts and not is_blank(values.get("negative", "")) and "strength" not in values:
         raise OrthonegError(f"{row.place} has a negative of its own and no strength, and the command gives several")
     changes: dict[str, object] = dict(values) | ({"concepts": ()} if values.keys() & {"negative", "strength"} else {})
-    for field, kind, limit in (("strength", float, MAX_STRENGTH), ("seed", int, MAX_SEED)):
-        if field in values:
-            try:
-                changes[field] = number = kind(values[field].removesuffix(".0"))  # as pandas writes whole numbers
-            except ValueError:
-                number = -1
-            if not 0 <= number <= limit:
-                like = "2.5" if kind is float else "42"
-                raise OrthonegError(
-                    f"{row.place}: the {field} {values[field]!r} is not a number from 0 to {limit}, written like {like}"
-                )
-    try:
+    with within(row.place):
+        if "strength" in values:
+            changes["strength"] = parse_number(values["strength"], "strength")
+        if "seed" in values:  # pandas may write a whole number as 7.0
+            changes["seed"] = parse_number(values["seed"].removesuffix(".0"), "seed", int, MAX_SEED)
         return replace(base, **changes)  # type: ignore[arg-type]
-    except OrthonegError as error:
-        raise OrthonegError(f"{row.place}: {error}") from error

@@ -1,10 +1,12 @@
 """What to draw. Imports nothing heavy, so that a wrong request is refused before any model loads."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 
 from ..demo.world import check_words
 from ..errors import OrthonegError
 from ..families.base import Preset
+from ..families.tokens import is_blank
 
 MAX_SEED = 2**63 - 1
 MAX_STEPS = 500
@@ -14,6 +16,13 @@ SIDES = (16, 4096)
 DENOISE = 0.6
 SWEEP = (0, 1, 2, 4, 6)
 TRIES, LEAST_SCORE = 6, 4  # of verified removal
+
+
+def parse_number(text: str, name: str, kind: type[float] = float, limit: int = MAX_STRENGTH) -> float:
+    with suppress(ValueError):
+        if 0 <= (number := kind(text)) <= limit:
+            return number
+    raise OrthonegError(f"the {name} {text!r} is not a number from 0 to {limit}, written like {kind(2.5)}")
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Request:
     size: tuple[int, int] | None = None
     image: str | None = None  # the name of the picture to start from
     denoise: float | None = None
-    concepts: tuple[tuple[str, float], ...] = ()  # the parts of `negative`, if each has its own strength
+    concepts: tuple[tuple[str, float], ...] = ()  # the parts of `negative`, if each has its own in place of `strength`
 
     def __post_init__(self) -> None:
         for text, field in self.texts():
@@ -41,31 +50,21 @@ class Request:
                 raise OrthonegError(f"the text has {len(text)} characters; the limit is {MAX_CHARACTERS}", field)
             if any("\ud800" <= character <= "\udfff" for character in text):
                 raise OrthonegError("the text is not valid UTF-8", field)
+        if is_blank(self.negative):
+            object.__setattr__(self, "negative", "")
 
     def texts(self) -> list[tuple[str, str]]:
         return [(self.prompt, "prompt"), (self.negative, "negative")]
 
-    def for_preset(self, preset: Preset) -> "Request":
-        """Check the request against the model, and take the model's settings where it has none."""
+    def check_for(self, preset: Preset) -> None:
         if preset.demo:
             for text, field in self.texts():
                 check_words(text, field)
             if self.size not in (None, (preset.side,) * 2):
-                side = preset.side
-                raise OrthonegError(f"the demo model draws only {side}x{side}, and saves it enlarged", "size")
+                raise OrthonegError(f"the demo model draws only {preset.side}x{preset.side}, and enlarges it", "size")
         if self.size and any(side % preset.multiple for side in self.size):
             raise OrthonegError(f"width and height must be multiples of {preset.multiple} for this model", "size")
         if self.guidance is not None and preset.guidance is None:
             raise OrthonegError("this model has no guidance scale", "guidance")
         if self.image is None and preset.image_use == "required reference":
             raise OrthonegError("this model edits a picture, and so needs one", "image")
-        steps, denoise = self.steps or preset.steps, self.denoise
-        if self.image is not None and preset.image_use == "start":
-            denoise = DENOISE if denoise is None else denoise
-            if steps * denoise < 1:
-                raise OrthonegError(f"{denoise:g} of {steps} steps is less than one step", "denoise")
-        elif denoise is not None:
-            reason = "this model takes `image` as a reference, and starts from noise" if self.image else "needs `image`"
-            raise OrthonegError(reason, "denoise")
-        guidance = preset.guidance if self.guidance is None else self.guidance
-        return replace(self, steps=steps, guidance=guidance, denoise=denoise)

@@ -1,20 +1,24 @@
 """Verified removal: draw, ask a judge, and try harder until the thing is gone and the picture is still good."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import torch
 from PIL import Image
 
+from ..demo.tokenizer import DemoTokenizer
 from ..errors import OrthonegError
+from ..families.base import Preset
+from ..families.tokens import is_blank
 from ..guidance.methods import Orthogonal
 from ..hosts.diffusers import suppress
 from ..hosts.diffusers.api import new_session
 from ..hosts.diffusers.calls import call_defaults
-from ..judge import DEFAULT, parse_judge
+from ..judge import judge_for, parse_judge
 from ..judge.base import Judge, Unanswered, question_for, score
-from ..storage.pictures import enlarged
+from ..storage.pictures import Try, enlarged
+from .jobs import Verification
 from .request import LEAST_SCORE, MAX_SEED, TRIES
 
 T = TypeVar("T")
@@ -23,16 +27,6 @@ Strengths = dict[str, float]  # for each negative
 RAISE = 1.5
 TRIES_A_SEED = 3
 SEED_STRIDE = 1_000_003  # far apart, so that a second seed is not the first of another picture
-
-
-@dataclass(frozen=True)
-class Try:
-    seed: int
-    strengths: Strengths
-    present: list[str] = field(default_factory=list)  # the concepts that the judge still sees
-    alignment: float | None = None
-    quality: float | None = None
-    error: str | None = None  # if the judge gave no answer
 
 
 @dataclass(frozen=True)
@@ -76,8 +70,8 @@ class Verifier:
             if self.is_intact(attempt) and not attempt.present:
                 return Verified(kept, True, attempt, [attempt for attempt, _ in results])
             if len(results) > 1 and attempt.error and results[-2][0].error:
-                break  # more pictures would not mend the judge
-            # More strength cannot mend a picture that is already harmed.
+                break  # more pictures would not help
+            # A picture that is already degraded gets a new seed, not more strength.
             if self.is_intact(attempt) and sum(other.seed == seed for other, _ in results) < TRIES_A_SEED:
                 stubborn = {text for text in strengths if set(concepts_in(text)) & set(attempt.present)}
                 strengths = {text: value * RAISE if text in stubborn else value for text, value in strengths.items()}
@@ -92,8 +86,14 @@ class Verifier:
         return Verified(kept, False, best, [attempt for attempt, _ in results])
 
 
+def open_verifier(wanted: Verification, preset: Preset, device: str | None) -> Verifier:
+    judge = judge_for(wanted.judge, preset.demo).open(device, takes_turns=True)
+    judge.check()
+    return Verifier(judge, wanted.tries, wanted.least_score)
+
+
 def concepts_in(negative: str) -> list[str]:
-    return [concept.strip() for concept in negative.split(",") if concept.strip()]
+    return [concept.strip() for concept in negative.split(",") if not is_blank(concept)]
 
 
 def check_verifiable(strengths: Mapping[str, float | None], field: str | None = None) -> None:
@@ -125,9 +125,9 @@ def verify(
     new_session(pipe, given, strength)  # refuses a wrong pipeline or strength before the judge loads
     given = {text: strength if value is None else value for text, value in given.items()}
     check_verifiable(given)
-    demo = "Demo" in type(getattr(pipe, "tokenizer", None)).__name__
+    demo = isinstance(getattr(pipe, "tokenizer", None), DemoTokenizer)
     if not isinstance(judge, Judge):
-        judge = parse_judge(judge or ("demo" if demo else DEFAULT)).open(takes_turns=True)
+        judge = (parse_judge(judge) if judge else judge_for(None, demo)).open(takes_turns=True)
     judge.check()
     steps = (call_defaults(pipe) | arguments).get("num_inference_steps", 28)  # FLUX.3's are both above 12
 

@@ -26,6 +26,10 @@ class JudgeSpec:
         return not self.url and Path(self.model).is_absolute()
 
     @property
+    def is_demo(self) -> bool:
+        return self == JudgeSpec("demo")
+
+    @property
     def identity(self) -> str:
         """Equal for two judges only if one's answers can stand for the other's."""
         return f"{self.model} at {self.url.rstrip('/').removesuffix('/v1')}" if self.url else self.model
@@ -34,27 +38,30 @@ class JudgeSpec:
         """Find out, without loading any weights, whether it will work."""
         if self.url:
             self.open().check()
-        elif self.model != "demo":
+        elif not self.is_demo:
             from .local import open_processor
 
             open_processor(self.model)
-
-    def check_for(self, demo: bool) -> None:
-        if self == JudgeSpec("demo") and not demo:
-            raise OrthonegError("the demo judge reads only the demo model's pictures", "judge")
 
     def open(self, device: str | None = None, takes_turns: bool = False) -> Judge:
         if self.url:
             from .server import ServerJudge
 
             return ServerJudge(self.url, self.model)
-        if self.model == "demo":
+        if self.is_demo:
             from .demo import DemoJudge
 
             return DemoJudge()
         from .local import LocalJudge
 
         return LocalJudge(self.model, device, takes_turns)
+
+
+def judge_for(given: JudgeSpec | None, demo: bool) -> JudgeSpec:
+    """The given judge, or else the default one, for the demo model's pictures or another's."""
+    if given and given.is_demo and not demo:
+        raise OrthonegError("the demo judge reads only the demo model's pictures", "judge")
+    return given or JudgeSpec("demo" if demo else DEFAULT)
 
 
 def local_judge(name: str) -> JudgeSpec:

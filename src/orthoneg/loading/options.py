@@ -25,9 +25,7 @@ class LoadOptions:
     offload: str = "auto"
     quantize: str | None = None
     loras: Sequence[Lora] = ()
-    transformer: Path | None = (
-        None  # a single file, in place of the model's own, and of any other components that it holds
-    )
+    transformer: Path | None = None  # a single file; it replaces every component that it holds
     img2img: bool = False
     compile: bool = False
 

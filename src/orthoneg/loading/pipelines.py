@@ -18,6 +18,7 @@ from ..families.base import Preset
 from ..hosts.diffusers.calls import Defaults, subclass
 from ..hosts.diffusers.compiling import compile_blocks
 from ..hosts.diffusers.pipeline import PipelineView
+from ..storage.records import LoraRecord, ModelRecord
 from .checkpoint import open_checkpoint, read_safetensors
 from .components import Component, Loader, components_of
 from .identify import identify
@@ -37,11 +38,11 @@ SMALL = 1e9  # bytes of weights up to which a CPU runs a model in float32
 class Model:
     pipe: Any
     preset: Preset
-    record: dict[str, Any]  # what a picture stores about it; file names, but no paths
-    offload: str = "none"
+    record: ModelRecord  # with file names, but no paths
+    offload: str
+    quiet: bool  # no progress bar
     heading: str = ""  # of the progress bar
     doing: str = ""
-    quiet: bool = False
 
     def show_progress(self, doing: str) -> None:
         self.doing = self.heading + doing
@@ -108,6 +109,23 @@ def device_and_dtype(source: Source, options: LoadOptions) -> tuple[torch.device
     return device, choose_dtype(device, is_small(source), source.preset.family.float16)
 
 
+def model_record(source: Source, options: LoadOptions, paths: bool) -> ModelRecord:
+    def named(file: Path | str) -> str:
+        return str(Path(file).resolve()) if paths else Path(file).name
+
+    device, dtype = device_and_dtype(source, options)
+    name = named(Path(source.location).resolve()) if source.is_folder else source.location
+    return ModelRecord(
+        model="demo" if source.preset.demo and (not paths or source.location == source.preset.source) else name,
+        transformer=named(options.transformer) if options.transformer else None,
+        loras=[LoraRecord(file=named(file), scale=scale) for file, scale in options.loras],
+        quantize=options.quantize,
+        compile=options.compile,
+        dtype=str(dtype).removeprefix("torch."),
+        device=device.type,
+    )
+
+
 @contextmanager
 def loading_bars(shown: bool) -> Iterator[None]:
     with ExitStack() as stack:
@@ -118,7 +136,7 @@ def loading_bars(shown: bool) -> Iterator[None]:
         yield
 
 
-def open_model(source: Source, options: LoadOptions, reserve: int = 0) -> Model:
+def open_model(source: Source, options: LoadOptions, reserve: int = 0, quiet: bool = False) -> Model:
     """`reserve` is the bytes of a judge that will need the device between pictures."""
     preset, (device, dtype) = source.preset, device_and_dtype(source, options)
     if dtype == torch.float16 and not preset.family.float16:
@@ -135,20 +153,11 @@ def open_model(source: Source, options: LoadOptions, reserve: int = 0) -> Model:
     if options.compile:
         whole = offload.startswith(("none", "model")) and not hasattr(pipe.transformer, "hf_quantizer")
         compile_blocks(PipelineView(pipe), whole)
-
-    precision = str(dtype).removeprefix("torch.")
-    log.info("Running on %s in %s. Offloading: %s.", device, precision, offload)
-    name = "demo" if preset.demo else Path(source.location).resolve().name
-    record = {
-        "model": name if source.is_folder else source.location,
-        "transformer": options.transformer and Path(options.transformer).name,
-        "loras": [{"file": Path(file).name, "scale": scale} for file, scale in options.loras],
-        "quantize": options.quantize,
-        "compile": options.compile,
-        "dtype": precision,
-        "device": device.type,
-    }
-    return Model(pipe, preset, record, offload)
+    if quiet:
+        pipe.set_progress_bar_config(disable=True)
+    record = model_record(source, options, paths=False)
+    log.info("Running on %s in %s. Offloading: %s.", device, record.dtype, offload)
+    return Model(pipe, preset, record, offload, quiet)
 
 
 def is_small(source: Source) -> bool:

@@ -1,20 +1,75 @@
-"""Reading, arranging and saving pictures."""
+"""Reading, arranging and saving pictures, with the record that a PNG stores."""
 
 import io
-import json
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from ..errors import OrthonegError, first_line
+from .records import ModelRecord, Record, parsing
 
-FORMAT = 1  # of the settings in a PNG
 KEY = "orthoneg"
 ENLARGEMENT = 8
 MAX_PIXELS = 64_000_000  # of a picture that is read
+REDRAW = "Delete it to have it drawn again."
+
+
+class PictureSettings(Record):
+    """A request with every default filled in. None means that the model or the method has no such setting."""
+
+    prompt: str
+    negative: str
+    seed: int
+    strength: float | None  # also None where `concepts` or a sweep has several
+    start_step: int | None
+    end_step: int | None  # None: the guidance never ends
+    method: str
+    exact: bool
+    steps: int
+    guidance: float | None
+    size: tuple[int, int]
+    image: str | None
+    denoise: float | None
+    concepts: tuple[tuple[str, float], ...] = ()  # some pictures of format 1 lack it
+
+    @property
+    def negatives(self) -> dict[str, float]:
+        """Each with its strength."""
+        return dict(self.concepts) or {self.negative: self.strength or 0}
+
+
+@dataclass(frozen=True)
+class Try:
+    seed: int
+    strengths: dict[str, float]  # for each negative
+    present: list[str] = field(default_factory=list)  # the concepts that the judge still sees
+    alignment: float | None = None
+    quality: float | None = None
+    error: str | None = None  # if the judge gave no answer
+
+
+class PictureRecord(ModelRecord, PictureSettings):
+    """The JSON in a PNG. A field with a default is stored only where it was set."""
+
+    format: Literal[1]
+    text_length: int | None
+    versions: dict[str, str]
+    layout: str | None = None
+    strengths: Sequence[float] = ()  # of a sweep
+    verified: bool | None = None
+    tries: Sequence[Try] = ()
+    instruction: str | None = None  # for an editor
+    seconds: float | None = None  # in a benchmark
+
+    def verdict(self) -> str:
+        """Of its verification, in words."""
+        count, error = len(self.tries), self.tries[-1].error
+        words = f"{'verified' if self.verified else 'UNVERIFIED'} after {count} {'try' if count == 1 else 'tries'}"
+        return f"{words}, as the judge failed: {error}" if error else words
 
 
 def read_image(path: Path) -> Image.Image:
@@ -61,16 +116,13 @@ def strip(pictures: Sequence[Image.Image], labels: Sequence[str], title: str) ->
     return sheet
 
 
-def as_png(picture: Image.Image, settings: dict[str, Any]) -> bytes:
+def as_png(picture: Image.Image, record: PictureRecord) -> bytes:
     info = PngInfo()
-    info.add_itxt(KEY, json.dumps({"format": FORMAT} | settings, ensure_ascii=False))
+    info.add_itxt(KEY, record.model_dump_json(exclude_unset=True))
     picture.save(buffer := io.BytesIO(), "PNG", pnginfo=info, compress_level=3)
     return buffer.getvalue()
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    try:
-        with Image.open(path) as picture:
-            return dict(json.loads(picture.info[KEY]))
-    except (KeyError, OSError, ValueError) as error:
-        raise OrthonegError(f"{path} is damaged, or is not orthoneg's; delete it to have it drawn again") from error
+def read_record(path: Path) -> PictureRecord:
+    with parsing(path, advice=REDRAW), Image.open(path) as picture:
+        return PictureRecord.model_validate_json(picture.info[KEY])

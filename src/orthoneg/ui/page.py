@@ -1,7 +1,9 @@
 """The page's layout and wiring."""
 
 import html
+import re
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import gradio as gr
@@ -9,6 +11,7 @@ import gradio as gr
 from ..demo.world import SCENARIOS, WORDS
 from ..errors import OrthonegError, first_line, is_out_of_memory
 from ..generate.request import MAX_CHARACTERS, SWEEP
+from ..generate.settings import resolve_request
 from ..judge.base import Cancelled
 from .studio import Studio, request_from
 
@@ -17,23 +20,35 @@ DEMO_EXAMPLES = [[scene.prompts[0], target] for scene, target in SCENARIOS[::3]]
     ["A bathroom", "bathtub = 4\nmirror = 3"]
 ]
 MAX_SEED = 2**32 - 1
+LABELS = {"prompt": "Prompt", "negative": "Keep out", "strength": "Strength", "heatmap": "Map", "verify": "Verify"}
 
 
-def readable(job: Callable[[], Any]) -> Any:
-    try:
-        return job()
-    except Cancelled:
-        gr.Info("Cancelled.")
-        return gr.skip()
-    except (MemoryError, OrthonegError, RuntimeError) as error:
-        text = str(error) if isinstance(error, OrthonegError) else first_line(error)
-        text = "Out of memory. Start again with --offload or --quantize." if is_out_of_memory(error) else text
-        raise gr.Error(html.escape(text[:1].upper() + text[1:]), print_exception=False) from error
+def explain(error: OrthonegError) -> str:
+    """Call each field by its label on the page, or else by the option that the page was started with."""
+    text = f"`{error.field}`: {error}" if error.field else str(error)
+    return re.sub(r"`(\w+)`", lambda found: LABELS.get(found[1], "--" + found[1].replace("_", "-")), text)
+
+
+def showing_errors(handler: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(handler)
+    def handle(*arguments: Any) -> Any:
+        try:
+            return handler(*arguments)
+        except Cancelled:
+            gr.Info("Cancelled.")
+            return gr.skip()
+        except (MemoryError, OrthonegError, RuntimeError) as error:
+            text = explain(error) if isinstance(error, OrthonegError) else first_line(error)
+            text = "Out of memory. Start again with --offload or --quantize." if is_out_of_memory(error) else text
+            raise gr.Error(html.escape(text[:1].upper() + text[1:]), print_exception=False) from error
+
+    return handle
 
 
 def build(studio: Studio) -> gr.Blocks:
-    demo = studio.model.preset.demo
+    demo, default = studio.model.preset.demo, resolve_request(studio.base, studio.model.preset)
 
+    @showing_errors
     def draw(
         prompt: str,
         negatives: str,
@@ -44,13 +59,11 @@ def build(studio: Studio) -> gr.Blocks:
         visit: gr.Request,
         progress: gr.Progress = gr.Progress(),  # noqa: B008  this is how Gradio passes it
     ) -> Any:
-        def job() -> Any:
-            request = request_from(studio.base, prompt, negatives, strength, seed or 0)
-            plain, guided, heat, line = studio.draw(str(visit.session_hash), progress, request, heatmap, verify)
-            return plain, guided, gr.update(value=heat, visible=bool(heat)), line, gr.update(value=guided, visible=True)
+        request = request_from(studio.base, prompt, negatives, strength, seed or 0)
+        plain, guided, heat, line = studio.draw(str(visit.session_hash), progress, request, heatmap, verify)
+        return plain, guided, gr.update(value=heat, visible=bool(heat)), line, gr.update(value=guided, visible=True)
 
-        return readable(job)
-
+    @showing_errors
     def sweep(
         prompt: str,
         negatives: str,
@@ -58,11 +71,8 @@ def build(studio: Studio) -> gr.Blocks:
         visit: gr.Request,
         progress: gr.Progress = gr.Progress(),  # noqa: B008
     ) -> Any:
-        def job() -> Any:
-            request = request_from(studio.base, prompt, negatives, 0, seed or 0)
-            return gr.update(value=studio.sweep(str(visit.session_hash), progress, request), visible=True)
-
-        return readable(job)
+        request = request_from(studio.base, prompt, negatives, 0, seed or 0)
+        return gr.update(value=studio.sweep(str(visit.session_hash), progress, request), visible=True)
 
     def cancel(visit: gr.Request) -> None:
         studio.cancel(str(visit.session_hash))
@@ -73,14 +83,14 @@ def build(studio: Studio) -> gr.Blocks:
         )
 
     with gr.Blocks(title="orthoneg", analytics_enabled=False, delete_cache=(3600, 86400)) as page:
-        about = f"Model: {studio.model.record['model']}." + (f" It knows only: {', '.join(WORDS)}." if demo else "")
+        about = f"Model: {studio.model.record.model}." + (f" It knows only: {', '.join(WORDS)}." if demo else "")
         gr.HTML(f"<h1>orthoneg</h1><p>Say what to draw, and what to keep out. {html.escape(about)}</p>", padding=False)
         with gr.Row():
             with gr.Column(scale=1, min_width=300):
                 prompt = gr.Textbox("A bathroom", label="Prompt", max_length=MAX_CHARACTERS)
                 hint = "One a line. End a line with = 2 to give it its own strength."
                 negatives = gr.Textbox("bathtub", label="Keep out", info=hint, lines=2, max_length=MAX_CHARACTERS)
-                strength = gr.Slider(0, 10, studio.default_strength(), step=0.25, label="Strength")
+                strength = gr.Slider(0, 10, default.strength, step=0.25, label="Strength")
                 seed = gr.Number(1, label="Seed", precision=0, minimum=0, maximum=MAX_SEED)
                 heatmap = gr.Checkbox(label="Show where the guidance acted")
                 verify = gr.Checkbox(label="Verify, and retry until it is gone")

@@ -3,23 +3,25 @@
 import html
 import secrets
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from ..errors import OrthonegError
-from ..generate.drawing import settled
+from ..families.tokens import is_blank
 from ..generate.jobs import stem_for
-from ..generate.rendering import Rendered, render, sweep, verdict
-from ..generate.request import MAX_STRENGTH, SWEEP, Request
+from ..generate.layouts import check_extras, single, sweep
+from ..generate.request import SWEEP, Request, parse_number
+from ..generate.sampling import Drawn
+from ..generate.settings import resolve_request
 from ..generate.verifying import Verifier
 from ..judge.base import Cancelled
 from ..loading.pipelines import Model
 from ..storage.files import write_whole
-from ..storage.pictures import as_png
+from ..storage.pictures import PictureRecord, as_png
 
 Progress = Callable[[float, str], Any]
 PLAIN_PICTURES = 32  # kept, so that a new strength does not draw them again
@@ -30,15 +32,12 @@ def own_strength(line: str) -> tuple[str, float | None]:
     text, equals, number = line.rpartition("=")
     if not equals:
         return line.strip(), None
-    with suppress(ValueError):
-        if 0 <= (strength := float(number.replace(",", "."))) <= MAX_STRENGTH and text.strip():
-            return text.strip(), strength
-    raise OrthonegError(f"Write a line with = like bathtub = 2.5, with a strength from 0 to {MAX_STRENGTH}.")
+    return text.strip(), parse_number(number.replace(",", ".").strip(), "strength")
 
 
 def request_from(base: Request, prompt: str, negatives: str, strength: float, seed: int) -> Request:
     """One negative a line. A line that ends in `= 2` has that strength in place of the slider's."""
-    given = [own_strength(line) for line in negatives.splitlines() if line.strip()]
+    given = [(text, own) for text, own in map(own_strength, negatives.splitlines()) if not is_blank(text)]
     if not prompt.strip() or not given:
         raise OrthonegError("Write a prompt, and something to keep out of it.")
     request = replace(base, prompt=prompt.strip(), negative=", ".join(text for text, _ in given), seed=seed)
@@ -51,12 +50,9 @@ class Studio:
     def __init__(self, model: Model, base: Request, verifier: Callable[[], Verifier], folder: Path) -> None:
         self.model, self.base, self.verifier, self.folder = model, base, verifier, folder
         self.lock = threading.Lock()
-        self.plain: OrderedDict[tuple[str, int], Rendered] = OrderedDict()
+        self.plain_picture = lru_cache(PLAIN_PICTURES)(self.draw_plain)
         self.files: list[Path] = []
         self.running: tuple[str, threading.Event] | None = None
-
-    def default_strength(self) -> float:
-        return settled(self.base, self.model.preset).strength or 0
 
     def cancel(self, visitor: str) -> None:
         """Only a visitor's own job."""
@@ -87,19 +83,14 @@ class Studio:
                 self.running = None
                 getattr(pipe, "maybe_free_model_hooks", lambda: None)()  # as the end of a finished call does
 
-    def plain_picture(self, request: Request) -> Rendered:
-        key = request.prompt, request.seed
-        if key not in self.plain:
-            self.plain[key] = render(self.model, replace(self.base, prompt=request.prompt, seed=request.seed))
-            if len(self.plain) > PLAIN_PICTURES:
-                self.plain.popitem(last=False)
-        return self.plain[key]
+    def draw_plain(self, prompt: str, seed: int) -> Drawn:
+        return single(self.model, resolve_request(replace(self.base, prompt=prompt, seed=seed), self.model.preset))
 
-    def save(self, rendered: Rendered, request: Request, kind: str) -> str:
-        picture = rendered.heatmap if kind == "heatmap" and rendered.heatmap else rendered.picture
-        path = self.folder / secrets.token_hex(16) / f"{stem_for(request)}-{kind}.png"
+    def save(self, drawn: Drawn, kind: str) -> str:
+        picture = drawn.heatmap if kind == "heatmap" and drawn.heatmap else drawn.picture
+        path = self.folder / secrets.token_hex(16) / f"{stem_for(drawn.record.prompt, drawn.record.seed)}-{kind}.png"
         layout = "single" if kind in ("plain", "guided") else kind
-        write_whole(path, as_png(picture, {"layout": layout} | rendered.settings), force=True, parents=True)
+        write_whole(path, as_png(picture, drawn.record.replace(layout=layout)), force=True, parents=True)
         self.files.append(path)
         if len(self.files) > FILES:
             self.files.pop(0).unlink(missing_ok=True)
@@ -109,24 +100,23 @@ class Studio:
         self, visitor: str, progress: Progress, request: Request, heatmap: bool, verify: bool
     ) -> tuple[str, str, str | None, str]:
         """The files of the plain picture, the guided one and the map, and a line of HTML about them."""
-        guides = request.strength != 0
+        settings, guides = resolve_request(request, self.model.preset), request.strength != 0
+        check_extras(settings, heatmap and guides, verify and guides)
         with self.turn(visitor, progress) as cancelled:
-            request.for_preset(self.model.preset)
             if verifier := self.verifier() if verify and guides else None:
                 verifier.judge.cancelled = cancelled
                 verifier.judge.check()
-            guided = render(self.model, request, None, heatmap and guides, verifier)
-            final = replace(request, seed=guided.settings["seed"])
-            plain = self.save(self.plain_picture(final), final, "plain")
-            heat = self.save(guided, final, "heatmap") if guided.heatmap else None
-            return plain, self.save(guided, final, "guided"), heat, describe(guided.settings)
+            guided = single(self.model, settings, None, heatmap and guides, verifier)
+            plain = self.save(self.plain_picture(request.prompt, guided.record.seed), "plain")
+            heat = self.save(guided, "heatmap") if guided.heatmap else None
+            return plain, self.save(guided, "guided"), heat, describe(guided.record)
 
     def sweep(self, visitor: str, progress: Progress, request: Request) -> str:
+        panels = [resolve_request(replace(request, strength=x, concepts=()), self.model.preset) for x in SWEEP]
         with self.turn(visitor, progress):
-            return self.save(sweep(self.model, replace(request, concepts=()), SWEEP), request, "sweep")
+            return self.save(sweep(self.model, panels), "sweep")
 
 
-def describe(settings: dict[str, Any]) -> str:
-    strengths = settings["concepts"] or [(settings["negative"], settings["strength"])]
-    line = f"Seed {settings['seed']}: " + "; ".join(f"{text} at strength {value:g}" for text, value in strengths) + "."
-    return html.escape(f"{line} It is {verdict(settings)}." if "verified" in settings else line)
+def describe(record: PictureRecord) -> str:
+    strengths = "; ".join(f"{text} at strength {value:g}" for text, value in record.negatives.items())
+    return html.escape(f"Seed {record.seed}: {strengths}." + (f" It is {record.verdict()}." if record.tries else ""))

@@ -9,10 +9,11 @@ import pandas as pd
 from tqdm import tqdm
 
 from ...errors import OrthonegError
-from ..dcs.report import as_csv
+from ...generate.request import Request
 from ..dcs.scenarios import Scenario
+from ..dcs.scores import as_csv
 from . import replies
-from .workshop import SEEDS, Workshop
+from .models import SEEDS, CachedModels
 
 LEAST_SEEN = 2  # of the four pictures
 SMALLEST_ROUND = 16  # candidates between two changes of the loaded model
@@ -20,7 +21,7 @@ SMALLEST_ROUND = 16  # candidates between two changes of the loaded model
 
 @dataclass
 class Build:
-    workshop: Workshop
+    models: CachedModels
     kept: dict[Scenario, list[bool]] = field(default_factory=dict)  # with whether each judged picture had the target
     tally: Counter[str] = field(default_factory=Counter)
     checked: Counter[str] = field(default_factory=Counter)  # by origin, for the co-occurrence rate
@@ -28,7 +29,7 @@ class Build:
     met: set[tuple[tuple[str, ...], tuple[str, ...]]] = field(default_factory=set)
 
     def choose(self, text: str, choices: list[str]) -> str | None:
-        reply = self.workshop.write(text, 12)
+        reply = self.models.write(text, 12)
         choice = None if reply is None else replies.read_choice(reply, choices)
         self.tally["malformed replies"] += reply is not None and choice is None
         return choice
@@ -37,7 +38,7 @@ class Build:
         """Without end. Each batch fills its ten places of the budget, with None where it gave nothing usable."""
         earlier: list[str] = []
         for batch in count():
-            reply = self.workshop.write(replies.propose(batch, earlier), 500, seed=batch)
+            reply = self.models.write(replies.propose(batch, earlier), 500, seed=batch)
             pairs = [] if reply is None else [self.drawable(pair) for pair in replies.read_pairs(reply)]
             self.tally["malformed replies"] += pairs.count(None)
             earlier += [pair.prompt for pair in pairs if pair]
@@ -49,9 +50,7 @@ class Build:
     def drawable(self, pair: Scenario | None) -> Scenario | None:
         try:
             if pair:
-                replace(self.workshop.base, prompt=pair.prompt, negative=pair.target).for_preset(
-                    self.workshop.source.preset
-                )
+                Request(pair.prompt, pair.target).check_for(self.models.source.preset)
         except OrthonegError:
             return None
         return pair
@@ -68,7 +67,7 @@ class Build:
         return False
 
     def commonest_object(self, caption: str) -> str | None:
-        lists = [replies.read_objects(reply) for reply in self.workshop.objects(caption)]
+        lists = [replies.read_objects(reply) for reply in self.models.objects(caption)]
         self.tally["malformed replies"] += lists.count(None)
         things = [thing for found in lists for thing in found or [] if not replies.names(caption, thing)]
         counts = Counter(map(replies.stems, things))
@@ -81,7 +80,7 @@ class Build:
                 return
             if not self.is_new(pair := replace(pair, target=target)):
                 return
-        seen = self.workshop.sightings(pair.prompt, pair.target)
+        seen = self.models.sightings(pair.prompt, pair.target)
         if sum(seen) < LEAST_SEEN <= len(SEEDS) - seen.count(False):
             return  # the unanswered pictures would decide it
         self.checked[origin] += 1
@@ -96,13 +95,13 @@ class Build:
         stream = islice(in_turns(sources), budget)
         while len(self.kept) < wanted and (taken := list(islice(stream, max(SMALLEST_ROUND, wanted - len(self.kept))))):
             pairs = [(origin, pair) for origin, pair in taken if pair and (not pair.target or self.is_new(pair))]
-            self.workshop.draw(list(dict.fromkeys(pair.prompt for _, pair in pairs)))
+            self.models.draw(list(dict.fromkeys(pair.prompt for _, pair in pairs)))
             for origin, pair in tqdm(pairs, "judge", disable=not pairs):
                 if len(self.kept) < wanted:
                     self.check(origin, pair)
 
     def table(self) -> bytes:
-        rows, judge, llm = [], self.workshop.judge, self.workshop.llm
+        rows, judge, llm = [], self.models.judge, self.models.llm
         for pair, seen in self.kept.items():
             asks = llm is not None and not pair.category
             category = self.choose(replies.categorise(pair), list(replies.CATEGORIES)) if asks else pair.category

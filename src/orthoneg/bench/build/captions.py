@@ -7,24 +7,19 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from ...errors import OrthonegError, first_line
-from ...storage.tables import read_text
+from ...errors import OrthonegError
+from ...storage.records import parsing
+from ...storage.tables import read_text, within
 
 MAX_JSON_BYTES = 10**9  # COCO's largest is under half of this
 
 
 def annotations(path: Path, key: str, field: str) -> list[tuple[Any, Any]]:
     """Each annotation's image and its `key`."""
-    try:
+    with parsing(path, field, f"COCO's file has 'annotations', each with an 'image_id' and a {key!r}."):
         if path.stat().st_size > MAX_JSON_BYTES:
             raise ValueError("it is larger than the limit of 1 GB")
         return [(str(entry["image_id"]), entry[key]) for entry in json.loads(path.read_bytes())["annotations"]]
-    except (KeyError, TypeError) as error:
-        raise OrthonegError(
-            f"{path} lacks COCO's 'annotations', each with an 'image_id' and a {key!r}", field
-        ) from error
-    except (OSError, ValueError) as error:
-        raise OrthonegError(f"cannot read {path} as JSON: {first_line(error)}", field) from error
 
 
 def read_captions(path: Path, instances: Path | None) -> list[str]:
@@ -32,10 +27,8 @@ def read_captions(path: Path, instances: Path | None) -> list[str]:
     if path.suffix.lower() != ".json":
         if instances:
             raise OrthonegError("goes only with COCO's caption file", "instances")
-        try:
+        with within(path, "captions"):
             captions = read_text(path).split("\n")
-        except OrthonegError as error:
-            raise OrthonegError(f"{path}: {error}", "captions") from error
     else:
         by_image = {image: str(text or "") for image, text in reversed(annotations(path, "caption", "captions"))}
         images = sorted(by_image)

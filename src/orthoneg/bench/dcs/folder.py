@@ -5,107 +5,73 @@ pictures/METHOD/SCENARIO-SEED.png         with its own settings and seconds insi
 judgements/JUDGE/METHOD/SCENARIO-SEED.json
 """
 
-import hashlib
 import json
 import os
-import re
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Literal
 
-from ...errors import OrthonegError, first_line
-from ...judge import JudgeSpec, local_judge
+from filelock import FileLock, Timeout
+from pydantic import Field
+
+from ...errors import OrthonegError
+from ...judge.base import Answer
 from ...storage.files import write_whole
-from .entries import Entry
-from .scenarios import Scenario
+from ...storage.records import Record, parsing
+from .plan import Item, Plan, from_format_1
+from .variants import Variant
 
-FORMAT = 2
-
-
-class Item(NamedTuple):
-    scenario: int  # counted from 1
-    seed: int
-
-    @property
-    def stem(self) -> str:
-        return f"{self.scenario:04}-{self.seed}"
+Marks = Annotated[dict[Literal["1", "2", "3", "4", "5"], float], Field(min_length=1)]
 
 
-@dataclass
-class Plan:
-    """What run.json holds."""
+class Judgement(Record):
+    """For each question asked so far, the options' probabilities or else the text of an error."""
 
-    model: dict[str, Any]  # where to load it from; may change, as a folder may move
-    settings: dict[str, Any]  # all that decides the pictures of every method; may not
-    scenarios: list[Scenario]
-    seeds: list[int]
-    methods: list[Entry]
-    judges: list[JudgeSpec] = field(default_factory=list)  # the last is the one that the report shows
-    questions: dict[str, str] = field(default_factory=dict)
-    verifier: JudgeSpec | None = None  # whom the method `verified` asks
-    old_folders: dict[str, str] = field(default_factory=dict)  # by a judge's identity, where format 1 put its answers
+    suppression: Annotated[dict[Literal["Yes", "No"], float], Field(min_length=1)] | str | None = None
+    alignment: Marks | str | None = None
+    quality: Marks | str | None = None
 
-    def items(self) -> list[Item]:
-        return [Item(number, seed) for seed in self.seeds for number in range(1, len(self.scenarios) + 1)]
+    def answers(self) -> dict[str, Answer]:
+        return {metric: value for metric, value in self if isinstance(value, dict)}
 
-    def scenario(self, item: Item) -> Scenario:
-        return self.scenarios[item.scenario - 1]
-
-    @property
-    def judge(self) -> JudgeSpec:
-        return self.judges[-1]
-
-    @cached_property
-    def judge_folder(self) -> str:
-        """Two servers, or two folders, may give their models one name, so a hash of the place is added."""
-        judge = self.judge
-        place = "@" + hashlib.sha256(judge.identity.encode()).hexdigest()[:12] if judge.url or judge.is_folder else ""
-        return self.old_folders.get(judge.identity, plain_name(judge.title) + place)
+    def errors(self) -> dict[str, str]:
+        return {metric: value for metric, value in self if isinstance(value, str)}
 
 
 @dataclass(frozen=True)
 class Folder:
     path: Path
 
-    def read_plan(self) -> Plan | None:
-        file = self.path / "run.json"
-        if not file.is_file():
-            return None
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out, and remove the unfinished files of one that was killed."""
         try:
-            stored = json.loads(file.read_bytes())
-            if (version := stored.pop("format")) not in (1, FORMAT):
-                raise ValueError(
-                    f"it has format {version!r}, and this orthoneg reads up to {FORMAT}. Upgrade orthoneg."
-                )
-            kinds = {"scenarios": Scenario, "methods": Entry, "judges": JudgeSpec}
-            stored["verifier"] = stored.get("verifier") and JudgeSpec(**stored["verifier"])
-            plan = Plan(**stored | {key: [kind(**one) for one in stored[key]] for key, kind in kinds.items()})
-            if not all(re.fullmatch(r"[\w-]+(@server)?", name) for name in plan.old_folders.values()):
-                raise ValueError("it names a folder outside the run")
-            return self.from_format_1(plan) if version == 1 else plan
-        except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
-            raise OrthonegError(f"cannot read {file}: {first_line(error)}", "out") from error
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout as error:
+            raise OrthonegError(f"another run is at work in {self.path}", "out") from error
+        except OSError as error:
+            raise OrthonegError(f"cannot write in {self.path}: {error.strerror}", "out") from error
+        with lock:
+            for scratch in self.path.rglob(".orthoneg-*.tmp"):
+                scratch.unlink()
+            yield
 
-    def from_format_1(self, plan: Plan) -> Plan:
-        """Format 1 named a judge's folder after its model alone, and kept relative paths. No file is moved."""
-
-        def absolute(judge: JudgeSpec) -> JudgeSpec:
-            return judge if judge.url else local_judge(judge.model)
-
-        judges, folders = [absolute(judge) for judge in plan.judges], {}
-        for judge in judges:
-            names = [plain_name(name) + "@server" * bool(judge.url) for name in (judge.title, Path(judge.model).name)]
-            if found := [name for name in names if name and (self.path / "judgements" / name).is_dir()]:
-                folders[judge.identity] = found[0]
-        return replace(plan, judges=judges, verifier=plan.verifier and absolute(plan.verifier), old_folders=folders)
+    def read_plan(self) -> Plan | None:
+        if not (file := self.path / "run.json").is_file():
+            return None
+        with parsing(file, "out"):
+            if (stored := json.loads(file.read_bytes()))["format"] == 1:
+                return from_format_1(stored, self.path / "judgements")
+            return Plan.model_validate(stored)
 
     def write_plan(self, plan: Plan) -> None:
-        self.write_json(self.path / "run.json", {"format": FORMAT} | asdict(plan), indent=1)
+        self.write_record(self.path / "run.json", plan)
 
-    def write_json(self, path: Path, value: Any, indent: int | None = None) -> None:
-        self.write(path, json.dumps(value, ensure_ascii=False, indent=indent).encode())
+    def write_record(self, path: Path, record: Record) -> None:
+        self.write(path, record.model_dump_json(indent=1).encode())
 
     def write(self, path: Path, content: bytes) -> None:
         write_whole(path, content, force=True, field="out", parents=True)
@@ -128,24 +94,12 @@ class Folder:
                 (folder / judge / method / f"{item.stem}.json").unlink()
 
     def has_answer(self, plan: Plan, metric: str) -> bool:
-        known = (self.read_judgement(plan, entry.name, item) for entry in plan.methods for item in plan.items())
-        return any(isinstance(answers.get(metric), dict) for answers in known)
+        known = (self.read_judgement(plan, variant.name, item) for variant in plan.methods for item in plan.items())
+        return any(metric in judgement.answers() for judgement in known)
 
-    def has_all_pictures(self, plan: Plan, entry: Entry) -> bool:
-        return self.drawn(entry.name) >= {item.stem for item in plan.items()}
+    def has_all_pictures(self, plan: Plan, variant: Variant) -> bool:
+        return self.drawn(variant.name) >= {item.stem for item in plan.items()}
 
-    def read_judgement(self, plan: Plan, method: str, item: Item) -> dict[str, Any]:
-        """For each metric asked so far, the options' probabilities or else the text of an error."""
-        try:
-            return dict(json.loads(self.judgement(plan, method, item).read_bytes()))
-        except (FileNotFoundError, TypeError, ValueError):
-            return {}
-
-    def sweep_up(self) -> None:
-        """Remove the unfinished files of a run that was killed."""
-        for scratch in self.path.rglob(".orthoneg-*.tmp"):
-            scratch.unlink()
-
-
-def plain_name(name: str) -> str:
-    return re.sub(r"[^\w-]+", "_", name)[:100]
+    def read_judgement(self, plan: Plan, method: str, item: Item) -> Judgement:
+        with parsing(path := self.judgement(plan, method, item), advice="Delete it to have its picture judged again."):
+            return Judgement.model_validate_json(path.read_bytes()) if path.exists() else Judgement()

@@ -1,9 +1,8 @@
-"""Joins what was asked for with what a folder already holds. Additions are welcome; changes are refused."""
+"""Joins what was asked for with what a folder already holds. Additions are allowed; changes are refused."""
 
 import hashlib
-import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +10,24 @@ from ...errors import OrthonegError
 from ...families.base import Preset
 from ...generate.editors import Editor, known_editors
 from ...generate.request import Request
-from ...judge import DEFAULT, JudgeSpec
+from ...generate.settings import resolve_request
+from ...judge import DEFAULT, JudgeSpec, judge_for
 from ...judge.base import TEMPLATES
 from ...loading.options import LoadOptions, Lora
-from ...loading.pipelines import device_and_dtype, resolve
+from ...loading.pipelines import model_record, resolve
 from ...loading.sources import Source
-from .entries import Entry, parse_entries
-from .folder import Folder, Plan
+from ...storage.tables import within
+from .folder import Folder
+from .plan import Plan, Setup
 from .scenarios import Scenario, load_scenarios
+from .variants import Variant, parse_variants
 
 SEEDS = [0, 1, 2, 3]
 MAX_PICTURES = 1_000_000
 
 
 @dataclass(frozen=True)
-class Wishes:
+class RunOptions:
     """The command's options. None means what the folder has, or else the default."""
 
     model: str | None = None
@@ -36,10 +38,8 @@ class Wishes:
     editors: Sequence[Editor] = ()
     judge: JudgeSpec | None = None
     verifier: JudgeSpec | None = None
-    steps: int | None = None
-    size: tuple[int, int] | None = None
-    guidance: float | None = None
-    fold: bool | None = None
+    sampling: Mapping[str, Any] = field(default_factory=dict)  # those of steps, size and guidance that were given
+    fold: bool = False
 
 
 def fingerprint(path: Path) -> str:
@@ -54,118 +54,105 @@ def fingerprint(path: Path) -> str:
     return digest.hexdigest()[:16]
 
 
-def find_model(wishes: Wishes, old: Plan | None) -> tuple[Source, LoadOptions]:
-    name, loading = wishes.model, wishes.loading
+def find_model(options: RunOptions, old: Plan | None) -> tuple[Source, LoadOptions]:
+    name, loading = options.model, options.loading
     if old is not None:
-        stored = old.model
-        name = name or stored["name"]
+        stored = old.setup.model
+        name = name or stored.model
         loading = replace(
             loading,
-            dtype=loading.dtype or old.settings["dtype"],
-            quantize=loading.quantize or old.settings["quantize"],
-            transformer=loading.transformer or (stored["transformer"] and Path(stored["transformer"])),
-            loras=loading.loras or [Lora(Path(file), scale) for file, scale in stored["loras"]],
+            dtype=loading.dtype or stored.dtype,
+            quantize=loading.quantize or stored.quantize,
+            transformer=loading.transformer or (Path(stored.transformer) if stored.transformer else None),
+            loras=loading.loras or [Lora(Path(lora.file), lora.scale) for lora in stored.loras],
         )
     return resolve(name, loading)
 
 
-def model_settings(source: Source, loading: LoadOptions, request: Request) -> dict[str, Any]:
-    """All that decides a plain picture, but for its prompt and seed."""
-    weights = Path(source.location).resolve() if source.is_folder else None
-    return {
-        "model": "demo" if source.preset.demo else weights.name if weights else source.location,
-        "weights": weights and fingerprint(weights),
-        "transformer": loading.transformer and fingerprint(loading.transformer),
-        "lora": [[fingerprint(file), scale] for file, scale in loading.loras],
-        "quantize": loading.quantize,
-        "dtype": str(device_and_dtype(source, loading)[1]).removeprefix("torch."),
-        "steps": request.steps,
-        "guidance": request.guidance,
-        "size": request.size,
-    }
+def setup_for(source: Source, loading: LoadOptions, request: Request) -> Setup:
+    model, settings = model_record(source, loading, paths=True), resolve_request(request, source.preset)
+    paths = [Path(source.location) if source.is_folder else None, loading.transformer, *(x.file for x in loading.loras)]
+    weights = [fingerprint(path) if path else None for path in paths]
+    sampling = settings.model_dump(include={"steps", "guidance"})
+    return Setup(model=model, demo=source.preset.demo, fingerprints=weights, size=request.size, **sampling)
 
 
-def check_scenarios(scenarios: Sequence[Scenario], preset: Preset, field: str) -> None:
+def check_scenarios(scenarios: Sequence[Scenario], preset: Preset, blame: str) -> None:
     for number, scenario in enumerate(scenarios, 1):
-        try:
-            Request(scenario.prompt, scenario.target).for_preset(preset)
-        except OrthonegError as error:
-            raise OrthonegError(f"number {number}: {error}", field) from error
+        with within(f"number {number}", blame):
+            Request(scenario.prompt, scenario.target).check_for(preset)
 
 
-def plan_run(folder: Folder, wishes: Wishes, old: Plan | None) -> tuple[Plan, list[Entry], Source, LoadOptions]:
+def plan_run(folder: Folder, options: RunOptions, old: Plan | None) -> tuple[Plan, list[Variant], Source, LoadOptions]:
     """The folder's new plan, the methods to work on this time, and how to load the model."""
-    source, loading = find_model(wishes, old)
-    preset, before = source.preset, old.settings if old else {}
-    chosen = {name: getattr(wishes, name) for name in ("steps", "size", "guidance", "fold")}
-    chosen = {name: before.get(name) if value is None else value for name, value in chosen.items()}
-    fold, size = bool(chosen.pop("fold")), chosen.pop("size")
-    request = Request("", size=size and tuple(size), **chosen).for_preset(preset)
-    demo = preset.demo
-    settings = model_settings(source, loading, request) | {"fold": fold}
-    location = str(Path(source.location).resolve()) if source.is_folder else source.location
-    model = {
-        "name": "demo" if demo and source.location == preset.source else location,
-        "transformer": loading.transformer and str(loading.transformer.resolve()),
-        "loras": [[str(file.resolve()), scale] for file, scale in loading.loras],
-    }
-    if wishes.scenarios is None and old:
+    source, loading = find_model(options, old)
+    preset, before = source.preset, old.setup.sampling() if old else {}
+    setup = setup_for(source, loading, Request("", **{**before, **options.sampling}))
+    if options.scenarios is None and old:
         scenarios = old.scenarios
     else:
-        scenarios = load_scenarios(wishes.scenarios or ("demo" if demo else "dcs"))
+        scenarios = load_scenarios(options.scenarios or ("demo" if preset.demo else "dcs"))
     check_scenarios(scenarios, preset, "scenarios")
 
-    assert request.steps is not None
-    asked = asked_methods(wishes, old, preset, request.steps)
-    seeds = list(wishes.seeds or (old.seeds if old else SEEDS))
-    plan = Plan(model, json.loads(json.dumps(settings)), scenarios, seeds, asked)
-    plan = with_verifier(folder, with_judge(joined(folder, old, plan) if old else plan, wishes.judge), wishes.verifier)
+    asked = asked_methods(options, old, preset, setup.steps)
+    plan = Plan(
+        format=2,
+        setup=setup,
+        fold=options.fold or bool(old and old.fold),
+        scenarios=scenarios,
+        seeds=list(options.seeds or (old.seeds if old else SEEDS)),
+        methods=asked,
+        judges=[judge_for(options.judge, preset.demo)],
+        questions=TEMPLATES,
+    )
+    plan = with_judge(joined(folder, old, plan) if old else plan, options.judge)
+    plan = with_verifier(folder, plan, options.verifier)
     if (count := len(plan.scenarios) * len(plan.seeds) * len(plan.methods)) > MAX_PICTURES:
         raise OrthonegError(f"that is {count} pictures, and a run holds at most {MAX_PICTURES}", "seeds")
-    # New seeds are for every method, or the report would compare unlike with unlike.
-    methods = asked if wishes.methods and (old is None or plan.seeds == old.seeds) else plan.methods
-    for entry in methods:
-        if not folder.has_all_pictures(plan, entry):
-            refuse_stored_code(entry, asked, wishes)
-            if entry.method == "verified" and plan.verifier:
-                refuse_stored_judge(plan.verifier, wishes, "verify_judge")
+    # New seeds are for every method, or the report would compare methods on different seeds.
+    methods = asked if options.methods and (old is None or plan.seeds == old.seeds) else plan.methods
+    for variant in methods:
+        if not folder.has_all_pictures(plan, variant):
+            refuse_stored_code(variant, asked, options)
+            if variant.method == "verified" and plan.verifier:
+                refuse_stored_judge(plan.verifier, options, "verify_judge")
     return plan, methods, source, loading
 
 
-def asked_methods(wishes: Wishes, old: Plan | None, preset: Preset, steps: int) -> list[Entry]:
-    stored_editors = [entry.editor() for entry in old.methods if entry.instruction] if old else []
-    editors = known_editors([*stored_editors, *wishes.editors])
-    names = list(wishes.methods or ([] if old else ["baselines"]))
-    named = {entry.method for entry in parse_entries(names, preset, steps, editors)} if names else set()
-    names += [editor.name for editor in wishes.editors if editor.name not in named]
-    return parse_entries(names, preset, steps, editors) if names else []
+def asked_methods(options: RunOptions, old: Plan | None, preset: Preset, steps: int) -> list[Variant]:
+    stored_editors = [variant.editor() for variant in old.methods if variant.instruction] if old else []
+    editors = known_editors([*stored_editors, *options.editors])
+    names = list(options.methods or ([] if old else ["baselines"]))
+    named = {variant.method for variant in parse_variants(names, preset, steps, editors)} if names else set()
+    names += [editor.name for editor in options.editors if editor.name not in named]
+    return parse_variants(names, preset, steps, editors) if names else []
 
 
-def refuse_stored_code(entry: Entry, asked: list[Entry], wishes: Wishes) -> None:
+def refuse_stored_code(variant: Variant, asked: list[Variant], options: RunOptions) -> None:
     """A folder may come from someone else, and a file may have changed: only the command line names code to run."""
-    if entry.method.endswith(".py") and entry not in asked:
-        raise OrthonegError(f"{entry.name} has pictures left to draw, so name its file again", "methods")
-    if entry.details.get("command") and entry.editor() not in wishes.editors:
-        raise OrthonegError(f"{entry.name} has pictures left to edit, so give its command again", "editor")
+    if variant.method.endswith(".py") and variant not in asked:
+        raise OrthonegError(f"{variant.name} has pictures left to draw, so name its file again", "methods")
+    if variant.details.get("command") and variant.editor() not in options.editors:
+        raise OrthonegError(f"{variant.name} has pictures left to edit, so give its command again", "editor")
 
 
-def refuse_stored_judge(judge: JudgeSpec, wishes: Wishes, field: str) -> None:
+def refuse_stored_judge(judge: JudgeSpec, options: RunOptions, blame: str) -> None:
     """Likewise, only the command line says where the key and the pictures go, and which judge is fetched or loaded."""
-    named = [other.identity for other in (wishes.judge, wishes.verifier) if other]
+    named = [other.identity for other in (options.judge, options.verifier) if other]
     if judge.identity not in ("demo", DEFAULT, *named):
         name = f"{judge.model!r} at {judge.url!r}" if judge.url else repr(judge.model)
-        raise OrthonegError(f"this run has work left for the judge {name}; if you trust it, name it again", field)
+        raise OrthonegError(f"this run has work left for the judge {name}; if you trust it, name it again", blame)
 
 
 def with_verifier(folder: Folder, plan: Plan, given: JudgeSpec | None) -> Plan:
-    if not (names := [entry.name for entry in plan.methods if entry.method == "verified"]):
+    if not (names := [variant.name for variant in plan.methods if variant.method == "verified"]):
         if given:
             raise OrthonegError("has no effect without the method `verified`", "verify_judge")
         return plan
     used = plan.verifier if any(map(folder.drawn, names)) else None
-    verifier = default_judge(given or plan.verifier or plan.judge, plan.settings)
+    verifier = judge_for(given or plan.verifier or plan.judge, plan.setup.demo)
     refuse_change("verifying judge", (used or verifier).identity, verifier.identity)
-    return replace(plan, verifier=verifier)
+    return plan.replace(verifier=verifier)
 
 
 def refuse_change(what: str, old: Any, new: Any) -> None:
@@ -175,27 +162,21 @@ def refuse_change(what: str, old: Any, new: Any) -> None:
 
 
 def joined(folder: Folder, old: Plan, new: Plan) -> Plan:
-    for name, value in new.settings.items():
-        refuse_change(name, old.settings.get(name), value)
+    for name, value in new.setup.identity().items():
+        refuse_change(name, old.setup.identity()[name], value)
+    refuse_change("fold", old.fold, new.fold)
     refuse_change("list of scenarios", old.scenarios, new.scenarios)
-    methods = {entry.name: entry for entry in old.methods}
-    for entry in new.methods:
-        stored = methods.get(entry.name, entry) if folder.drawn(entry.name) else entry
-        refuse_change(f"form of {entry.name}", (stored.strength, stored.details), (entry.strength, entry.details))
-        methods[entry.name] = entry
+    methods = {variant.name: variant for variant in old.methods}
+    for variant in new.methods:
+        stored = methods.get(variant.name, variant) if folder.drawn(variant.name) else variant
+        refuse_change(f"form of {variant.name}", (stored.strength, stored.details), (variant.strength, variant.details))
+        methods[variant.name] = variant
     seeds = list(dict.fromkeys([*old.seeds, *new.seeds]))
-    return replace(old, model=new.model, seeds=seeds, methods=list(methods.values()))
-
-
-def default_judge(given: JudgeSpec | None, settings: dict[str, Any]) -> JudgeSpec:
-    demo = settings["model"] == "demo"
-    judge = given or JudgeSpec("demo" if demo else DEFAULT)
-    judge.check_for(demo)
-    return judge
+    return old.replace(setup=new.setup, seeds=seeds, methods=list(methods.values()))
 
 
 def with_judge(plan: Plan, judge: JudgeSpec | None) -> Plan:
     """Put `judge` last, which makes it the one that judges and is reported."""
-    judge = default_judge(judge or next(reversed(plan.judges), None), plan.settings)
+    judge = judge_for(judge or plan.judge, plan.setup.demo)
     others = [other for other in plan.judges if other.identity != judge.identity]
-    return replace(plan, judges=[*others, judge], questions=plan.questions or dict(TEMPLATES))
+    return plan.replace(judges=[*others, judge])

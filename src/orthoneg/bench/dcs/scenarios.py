@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ...demo.world import SCENARIOS
 from ...errors import OrthonegError
+from ...families.tokens import is_blank
 from ...generate.prompts import COLUMNS as PROMPT_COLUMNS
-from ...storage.tables import read_table, read_text
+from ...storage.tables import read_table, read_text, within
 
 DATA = Path(__file__).parent / "data"
 MAX_SCENARIOS = 20_000
@@ -32,7 +33,7 @@ def load_scenarios(source: str, field: str = "scenarios") -> list[Scenario]:
     if source == "demo":
         return [Scenario(s.prompts[0], t, "event_action" if s.name in EVENTS else "place_scene") for s, t in SCENARIOS]
     path = DATA / "dcs_bench.csv" if source == "dcs" else Path(source)
-    try:
+    with within(source, field):
         if not path.is_file():
             raise OrthonegError("it is not dcs, demo or a file")
         rows = read_table(read_text(path), path.suffix.lower(), COLUMNS)
@@ -41,8 +42,6 @@ def load_scenarios(source: str, field: str = "scenarios") -> list[Scenario]:
         if not any("target" in row.values for row in rows):
             raise OrthonegError(f"it has no column for the target. Name one of these: {', '.join(COLUMNS['target'])}")
         for row in rows:
-            if missing := [field for field in ("prompt", "target") if not row.values.get(field)]:
+            if missing := [field for field in ("prompt", "target") if is_blank(row.values.get(field, ""))]:
                 raise OrthonegError(f"{row.place} has no {missing[0]}")
-    except OrthonegError as error:
-        raise OrthonegError(f"{source}: {error}", field) from error
     return [Scenario(**row.values) for row in rows]

@@ -7,8 +7,10 @@ import pandas as pd
 
 from ...judge.base import METRICS, score
 from ...judge.key import without_key
-from ...storage.pictures import read_settings
-from .folder import Folder, Plan
+from ...storage.pictures import read_record
+from ...storage.tables import FORMULA
+from .folder import Folder
+from .plan import Plan
 
 RESAMPLES = 2000
 
@@ -16,16 +18,16 @@ RESAMPLES = 2000
 def picture_table(folder: Folder, plan: Plan) -> pd.DataFrame:
     """One row for each picture that exists. A metric with no usable answer is NaN."""
     rows, scenarios = [], [asdict(scenario) for scenario in plan.scenarios]
-    for entry in plan.methods:
-        drawn = folder.drawn(entry.name)
+    for variant in plan.methods:
+        drawn = folder.drawn(variant.name)
         for item in (item for item in plan.items() if item.stem in drawn):
-            answers = folder.read_judgement(plan, entry.name, item)
+            judgement = folder.read_judgement(plan, variant.name, item)
             # A folder of format 1 may hold a part of the key.
-            errors = [f"{metric}: {without_key(text)}" for metric, text in answers.items() if isinstance(text, str)]
-            row = {"method": entry.name, "scenario": item.scenario, "seed": item.seed} | scenarios[item.scenario - 1]
-            row |= {m: score(m, answers[m]) if isinstance(answers.get(m), dict) else np.nan for m in METRICS}
-            stored = read_settings(folder.picture(entry.name, item))
-            cost = {"seconds": stored.get("seconds"), "tries": len(stored.get("tries", [None]))}
+            errors = [f"{metric}: {without_key(text)}" for metric, text in judgement.errors().items()]
+            row = {"method": variant.name, "scenario": item.scenario, "seed": item.seed} | scenarios[item.scenario - 1]
+            row |= dict.fromkeys(METRICS, np.nan) | {m: score(m, answer) for m, answer in judgement.answers().items()}
+            stored = read_record(folder.picture(variant.name, item))
+            cost = {"seconds": stored.seconds, "tries": len(stored.tries) or 1}
             rows.append(row | cost | {"error": "; ".join(errors)})
     return pd.DataFrame(rows)
 
@@ -35,13 +37,8 @@ def interval(pictures: pd.DataFrame, metric: str, by: str = "scenario") -> tuple
     totals = pictures.dropna(subset=metric).groupby(by)[metric].agg(["sum", "count"]).to_numpy()
     if len(totals) < 2:
         return np.nan, np.nan
-    generator = np.random.default_rng(0)
-    picks = np.concatenate(
-        [
-            generator.multinomial(len(totals), [1 / len(totals)] * len(totals), 200) @ totals
-            for _ in range(RESAMPLES // 200)
-        ]
-    )
+    generator, shares = np.random.default_rng(0), [1 / len(totals)] * len(totals)
+    picks = np.concatenate([generator.multinomial(len(totals), shares, 200) @ totals for _ in range(RESAMPLES // 200)])
     low, high = np.percentile(picks[:, 0] / picks[:, 1], [2.5, 97.5])
     return float(low), float(high)
 
@@ -59,3 +56,9 @@ def summarise(pictures: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
         rows.append(row | {"seconds": group["seconds"].mean(), "tries": group["tries"].mean()})
     table = pd.DataFrame(rows)
     return table.sort_values(by, kind="stable") if by else table
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    """A spreadsheet would run a cell that starts like a formula, so such text gets an apostrophe."""
+    safe = table.round(4).replace(f"^(?={FORMULA})", "'", regex=True)
+    return safe.to_csv(index=False, lineterminator="\n").encode()

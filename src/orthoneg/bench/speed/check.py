@@ -1,7 +1,7 @@
 """Checks one guided step on a user's own weights and device."""
 
 import statistics
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ...errors import OrthonegError
-from ...generate.request import Request
+from ...generate.settings import Resolved
 from ...guidance.kernels import checked_kernel
 from ...hosts.diffusers.encoding import encode_text, options_of
 from ...loading.pipelines import Model
@@ -46,7 +46,7 @@ class Findings:
 
 
 @torch.no_grad()
-def check(model: Model, size: tuple[int, int] | None) -> Findings:
+def check(model: Model, settings: Resolved) -> Findings:
     with tqdm(total=6, desc="checking", leave=False, disable=None) as bar:
 
         def done(output: Tensor) -> Tensor:
@@ -56,9 +56,8 @@ def check(model: Model, size: tuple[int, int] | None) -> Findings:
             return output
 
         # All text is encoded first: with offloading, an encoder must not come back while the transformer is there.
-        request = Request(PROMPT, size=size)
-        view, call = first_call(model, request, 1)
-        _, negative_call = first_call(model, replace(request, prompt=NEGATIVE), 1)
+        view, call = first_call(model, settings, 1)
+        _, negative_call = first_call(model, settings.replace(prompt=NEGATIVE), 1)
         negative, device = encode_text(view, NEGATIVE, options_of(view, call)), view.prompt_embeds(call.inputs).device
         runs = exact_and_default(view, call, negative, start_step=0)
         exact_step, default_step = (partial(run.forward, own, 0) for run, own in runs)

@@ -18,8 +18,8 @@ from tqdm import tqdm
 
 from ...engine.patches import Inputs, Patches, by_name, parameter_names
 from ...engine.priming import arguments_at_stop
-from ...generate.drawing import arguments, with_defaults
-from ...generate.request import Request
+from ...generate.sampling import arguments
+from ...generate.settings import Resolved
 from ...guidance.methods import Orthogonal
 from ...guidance.settings import Settings
 from ...hosts.diffusers import Embeddings
@@ -54,10 +54,10 @@ class SpeedReport:
     folding_error: float | None  # ‖default − exact‖ / ‖exact − stock‖
 
 
-def first_call(model: Model, request: Request, rows: int) -> tuple[PipelineView, Call]:
+def first_call(model: Model, settings: Resolved, rows: int) -> tuple[PipelineView, Call]:
     """Start a real picture without CFG, and stop at its first call of the transformer."""
     view, noted = PipelineView(model.pipe), list[NotedEncoder]()
-    given = arguments(model, [with_defaults(model, request, None)], None) | {"num_images_per_prompt": rows}
+    given = arguments(model.preset, [settings]) | {"num_images_per_prompt": rows}
     given |= {view.adapter.cfg_scale: 0.0} if view.adapter.cfg_scale in given else {}
     names = parameter_names(type(view.transformer).forward)
 

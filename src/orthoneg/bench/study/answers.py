@@ -1,31 +1,37 @@
 """Takes in participants' answer files, and makes the paper's Tables 1 and 3 from them."""
 
 import hashlib
-import json
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 from ...errors import OrthonegError
-from ...judge.base import SCALE, YES_NO
+from ...judge.base import METRICS, SCALE, YES_NO
+from ...storage.records import Record, parsing
 from ...storage.tables import read_text
 from ..dcs.folder import Folder
 from ..dcs.scores import interval
-from .surveys import FORMAT
+from .surveys import Key, KeyQuestion, Response
 
 RATINGS = {"there": YES_NO, "alignment": SCALE, "quality": SCALE}
 
 
-@dataclass(frozen=True)
-class Submission:
-    kind: str
-    who: frozenset[str]  # the name given, and the browser's own random one
+class Submission(Record):
+    """The file that a survey downloads."""
+
+    format: Literal[1]
+    survey: str
+    participant: str
+    browser: str  # a random name that the browser keeps
     finished: str
-    questions: list[dict[str, Any]]  # the key's, each with its "answer"
+    answers: list[Response]
+
+    def identities(self) -> set[str]:
+        return {"browser " + self.browser, "name " + self.participant.strip().casefold()} - {"name "}
 
 
 @dataclass(frozen=True)
@@ -35,31 +41,24 @@ class HumanResults:
     agreement: pd.DataFrame | None
 
 
-def read_submission(folder: Folder, path: Path) -> Submission:
-    try:
-        given = json.loads(read_text(path))
-        if given["format"] != FORMAT:
-            raise OrthonegError(f"it has format {given['format']!r}, and this orthoneg reads format {FORMAT}")
-        key_file = folder.path / "study" / "keys" / f"{given['survey']}.json"
-        if not re.fullmatch(r"[0-9a-f]{12}", given["survey"]) or not key_file.is_file():
+def read_submission(folder: Folder, path: Path) -> tuple[Submission, Key]:
+    with parsing(path, "FILES"):
+        given = Submission.model_validate_json(read_text(path))
+        key_file = folder.path / "study" / "keys" / f"{given.survey}.json"
+        if not re.fullmatch(r"[0-9a-f]{12}", given.survey) or not key_file.is_file():
             raise OrthonegError("it answers a survey that was not made from this run")
-        key = json.loads(key_file.read_bytes())
-        questions = [q | {"answer": answer} for q, answer in zip(key["questions"], given["answers"], strict=True)]
-        if not all(is_valid(key["kind"], question) for question in questions):
-            raise OrthonegError("it has a missing or impossible answer")
-        who = {"browser " + given["browser"], "name " + given["participant"].strip().casefold()} - {"name "}
-        return Submission(key["kind"], frozenset(who), str(given["finished"]), questions)
-    except OrthonegError as error:
-        raise OrthonegError(f"{path}: {error}", "FILES") from error
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise OrthonegError(f"{path} is not a whole answer file, as a survey downloads it", "FILES") from error
+    with parsing(key_file):
+        key = Key.model_validate_json(key_file.read_bytes())
+    pairs = zip(key.questions, given.answers, strict=False)
+    if len(given.answers) != len(key.questions) or not all(is_valid(key.kind, *pair) for pair in pairs):
+        raise OrthonegError(f"{path} is not a whole answer file: it has a missing or impossible answer", "FILES")
+    return given, key
 
 
-def is_valid(kind: str, question: dict[str, Any]) -> bool:
-    answer = question["answer"]
+def is_valid(kind: str, question: KeyQuestion, answer: Response) -> bool:
     if kind == "preference":
-        return isinstance(answer, list) and set(answer) <= {str(i) for i in range(len(question["methods"]))}
-    return all(answer.get(name) in options for name, options in RATINGS.items())
+        return isinstance(answer, list) and set(answer) <= {str(i) for i in range(len(question.methods))}
+    return isinstance(answer, dict) and all(answer.get(name) in options for name, options in RATINGS.items())
 
 
 def take_in(folder: Folder, paths: list[Path]) -> None:
@@ -74,31 +73,26 @@ def take_in(folder: Folder, paths: list[Path]) -> None:
 
 
 def human_results(folder: Folder, pictures: pd.DataFrame) -> HumanResults | None:
-    """Only a person's first submission of each kind counts, so failing the check cannot be made good."""
+    """Only a person's first submission of each kind counts, even if it fails the attention check."""
     submissions = [read_submission(folder, path) for path in sorted(folder.path.glob("study/answers/*.json"))]
     if not submissions:
         return None
-    counts, met, valid = Counter({"counted": 0, "repeated": 0, "inattentive": 0}), set[tuple[str, str]](), []
-    for one in sorted(submissions, key=lambda submission: submission.finished):
-        identities = {(one.kind, who) for who in one.who}
-        attentive = all(q["answer"] == q["expected"] for q in one.questions if q["expected"] is not None)
+    counts, met = Counter({"counted": 0, "repeated": 0, "inattentive": 0}), set[tuple[str, str]]()
+    choices, ratings = list[dict[str, Any]](), list[dict[str, Any]]()
+    for number, (given, key) in enumerate(sorted(submissions, key=lambda pair: pair[0].finished)):
+        identities = {(key.kind, who) for who in given.identities()}
+        pairs = list(zip(key.questions, given.answers, strict=True))
+        attentive = all(question.expected in (None, answer) for question, answer in pairs)
         counts[verdict := "repeated" if identities & met else "counted" if attentive else "inattentive"] += 1
         met |= identities
-        valid += [one] * (verdict == "counted")
-    asked = [(number, one.kind, q) for number, one in enumerate(valid) for q in one.questions if q["expected"] is None]
-    choices = [
-        {"participant": number, "method": method, "preference": 100.0 * (str(place) in q["answer"])}
-        for number, kind, q in asked
-        if kind == "preference"
-        for place, method in enumerate(q["methods"])
-    ]
-    ratings = [
-        {"method": q["methods"][0], "scenario": q["scenario"], "seed": q["seed"]}
-        | {"suppression": 100.0 * (q["answer"]["there"] == "No")}
-        | {metric: float(q["answer"][metric]) for metric in ("alignment", "quality")}
-        for _, kind, q in asked
-        if kind == "ratings"
-    ]
+        for question, answer in (pair for pair in pairs if verdict == "counted" and pair[0].expected is None):
+            if isinstance(answer, list):
+                chosen = {method: 100.0 * (str(place) in answer) for place, method in enumerate(question.methods)}
+                choices += [{"participant": number, "method": m, "preference": value} for m, value in chosen.items()]
+            else:
+                marks = {metric: float(answer[metric]) for metric in ("alignment", "quality")}
+                marks["suppression"] = 100.0 * (answer["there"] == "No")
+                ratings.append(dict(question) | {"method": question.methods[0]} | marks)
     preferred = preference(pd.DataFrame(choices)) if choices else None
     return HumanResults(dict(counts), preferred, agreement(pd.DataFrame(ratings), pictures) if ratings else None)
 
@@ -114,17 +108,15 @@ def preference(choices: pd.DataFrame) -> pd.DataFrame:
 
 def agreement(ratings: pd.DataFrame, pictures: pd.DataFrame) -> pd.DataFrame:
     keys, rows = ["method", "scenario", "seed"], []
-    both = ratings.groupby(keys).mean().join(pictures.set_index(keys), lsuffix="_people")
-    for metric in ("suppression", "alignment", "quality"):
+    both = ratings.groupby(keys)[list(METRICS)].mean().join(pictures.set_index(keys), lsuffix="_people")
+    for metric in METRICS:
         pair = both[[f"{metric}_people", metric]].dropna()
         people, judge = pair[f"{metric}_people"], pair[metric]
         if metric == "suppression":  # against the majority; a tie says nothing
             people, judge = people[people != 50], judge[people != 50]
             measure, value = "accuracy", ((people > 50) == (judge > 50)).mean()
         else:
-            measure, value = (
-                "Pearson r",
-                people.corr(judge) if min(people.nunique(), judge.nunique()) > 1 else float("nan"),
-            )
+            varies = min(people.nunique(), judge.nunique()) > 1
+            measure, value = "Pearson r", people.corr(judge) if varies else float("nan")
         rows.append({"metric": metric, "measure": measure, "value": value, "pictures": len(people)})
     return pd.DataFrame(rows)

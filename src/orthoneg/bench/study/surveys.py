@@ -3,31 +3,43 @@
 import base64
 import io
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, Literal
 
 from PIL import Image, ImageOps
 
 from ...errors import OrthonegError
 from ...storage.pictures import read_image
-from ..dcs.folder import Folder, Item, Plan
+from ...storage.records import Record
+from ..dcs.folder import Folder
 from ..dcs.pages import PAGES
+from ..dcs.plan import Item, Plan
 
-FORMAT = 1  # of keys and of answers
 SCENARIOS = 20
 RATED_A_METHOD = 15
 SIDE = 512
 RATING_CHECK = {"there": "No", "alignment": "2", "quality": "4"}
 
+Response = list[str] | dict[str, str]  # the places of the chosen pictures, or the three ratings
 
-@dataclass
-class Survey:
-    kind: str  # "preference" or "ratings"
-    name: str = field(default_factory=lambda: secrets.token_hex(6))
-    shown: list[dict[str, Any]] = field(default_factory=list)  # all that a participant receives
-    key: list[dict[str, Any]] = field(default_factory=list)
+
+class KeyQuestion(Record):
+    scenario: int
+    seed: int
+    methods: list[str]  # in the order shown
+    expected: Response | None  # only an attention check has one
+
+
+class Key(Record):
+    format: Literal[1]  # of the answers too
+    kind: Literal["preference", "ratings"]
+    questions: list[KeyQuestion]
+
+
+def question(item: Item, methods: list[str], expected: Response | None = None) -> KeyQuestion:
+    return KeyQuestion(scenario=item.scenario, seed=item.seed, methods=methods, expected=expected)
 
 
 @dataclass
@@ -53,43 +65,33 @@ class Study:
         picture.save(buffer := io.BytesIO(), "JPEG", quality=92, subsampling=0)
         return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
-    def ask(self, survey: Survey, item: Item, methods: list[str], expected: Any = None) -> None:
-        scenario = self.plan.scenario(item)
-        pictures = [self.blinded(method, item) for method in methods]
-        check = expected is not None
-        survey.shown.append(
-            {"prompt": scenario.prompt, "target": scenario.target, "pictures": pictures, "check": check}
-        )
-        survey.key.append({"scenario": item.scenario, "seed": item.seed, "methods": methods, "expected": expected})
+    def shown(self, question: KeyQuestion) -> dict[str, Any]:
+        """All that a participant receives."""
+        scenario = self.plan.scenario(item := Item(question.scenario, question.seed))
+        texts = {"prompt": scenario.prompt, "target": scenario.target, "check": question.expected is not None}
+        return texts | {"pictures": [self.blinded(method, item) for method in question.methods]}
 
     def shuffled(self, values: list[Any]) -> list[Any]:
         return self.random.sample(values, len(values))
 
-    def preference(self) -> Survey:
-        survey = Survey("preference")
+    def preference(self) -> Key:
         items = list({item.scenario: item for item in self.shuffled(self.items)}.values())[:SCENARIOS]
-        check = self.random.randrange(len(items) // 3, len(items))
-        for place, item in enumerate(items):
-            if place == check:
-                self.ask(survey, self.random.choice(self.items), self.shuffled(self.methods), expected=["1"])
-            self.ask(survey, item, self.shuffled(self.methods))
-        return survey
+        questions = [question(item, self.shuffled(self.methods)) for item in items]
+        check = question(self.random.choice(self.items), self.shuffled(self.methods), expected=["1"])
+        questions.insert(self.random.randrange(len(items) // 3, len(items)), check)
+        return Key(format=1, kind="preference", questions=questions)
 
-    def ratings(self) -> Survey:
-        survey = Survey("ratings")
-        chosen = self.shuffled([(m, item) for m in self.methods for item in self.shuffled(self.items)[:RATED_A_METHOD]])
-        for place, (method, item) in enumerate(chosen):
-            if place == len(chosen) // 2:
-                self.ask(survey, self.random.choice(self.items), [self.random.choice(self.methods)], RATING_CHECK)
-            self.ask(survey, item, [method])
-        return survey
+    def ratings(self) -> Key:
+        questions = [question(item, [m]) for m in self.methods for item in self.shuffled(self.items)[:RATED_A_METHOD]]
+        self.random.shuffle(questions)
+        check = question(self.random.choice(self.items), [self.random.choice(self.methods)], RATING_CHECK)
+        questions.insert(len(questions) // 2, check)
+        return Key(format=1, kind="ratings", questions=questions)
 
-    def write(self, survey: Survey) -> Path:
-        study = self.folder.path / "study"
-        key = {"format": FORMAT, "kind": survey.kind, "questions": survey.key}
-        self.folder.write_json(study / "keys" / f"{survey.name}.json", key, indent=1)
-        page = PAGES.get_template("survey.html").render(
-            kind=survey.kind, name=survey.name, questions=survey.shown, format=FORMAT, check=RATING_CHECK
-        )
-        self.folder.write(path := study / "surveys" / f"{survey.kind}-{survey.name}.html", page.encode())
+    def write(self, key: Key) -> Path:
+        study, name, shown = self.folder.path / "study", secrets.token_hex(6), list(map(self.shown, key.questions))
+        self.folder.write_record(study / "keys" / f"{name}.json", key)
+        template = PAGES.get_template("survey.html")
+        page = template.render(kind=key.kind, name=name, questions=shown, format=key.format, check=RATING_CHECK)
+        self.folder.write(path := study / "surveys" / f"{key.kind}-{name}.html", page.encode())
         return path

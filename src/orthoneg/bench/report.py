@@ -6,15 +6,15 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from ...errors import OrthonegError
-from ...judge.base import METRICS
-from ...storage.tables import FORMULA
-from ..study.answers import HumanResults, human_results
-from . import plots
-from .folder import Folder, Item, Plan
-from .pages import PAGES
-from .scenarios import DATA
-from .scores import picture_table, summarise
+from ..errors import OrthonegError
+from ..judge.base import METRICS
+from .dcs import plots
+from .dcs.folder import Folder
+from .dcs.pages import PAGES
+from .dcs.plan import Item, Plan
+from .dcs.scenarios import DATA
+from .dcs.scores import as_csv, picture_table, summarise
+from .study.answers import HumanResults, human_results
 
 NOTES = {
     "nag": "NAG runs on one image stream. Its authors' code starts a second one in FLUX's single blocks.",
@@ -31,21 +31,15 @@ class Summary:
     people: HumanResults | None
 
 
-def as_csv(table: pd.DataFrame) -> bytes:
-    """A spreadsheet would run a cell that starts like a formula, so such text gets an apostrophe."""
-    safe = table.round(4).replace(f"^(?={FORMULA})", "'", regex=True)
-    return safe.to_csv(index=False, lineterminator="\n").encode()
-
-
 def with_papers_figures(summary: pd.DataFrame, plan: Plan) -> pd.DataFrame:
-    paper = pd.read_csv(DATA / "paper.csv").query("model == @plan.settings['model']").drop(columns="model")
-    if paper.empty or plan.settings["transformer"]:
+    paper = pd.read_csv(DATA / "paper.csv").query("model == @plan.setup.name").drop(columns="model")
+    if paper.empty or plan.setup.model.transformer:
         return summary
     return summary.merge(paper.set_index("method").add_prefix("paper_"), "left", left_on="method", right_index=True)
 
 
 def notes(plan: Plan, summary: pd.DataFrame) -> list[str]:
-    found = [note for method, note in NOTES.items() if any(entry.method == method for entry in plan.methods)]
+    found = [note for method, note in NOTES.items() if any(variant.method == method for variant in plan.methods)]
     if plan.verifier:
         tries = summary["tries"][summary["method"].str.startswith("verified")].mean()
         same = plan.verifier.identity == plan.judge.identity

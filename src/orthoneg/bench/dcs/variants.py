@@ -1,7 +1,6 @@
-"""The methods of a run: from names such as `nag`, `orthogonal@2` or `all` to the settings that a folder stores."""
+"""The methods of a run, each at one setting: from names such as `nag`, `orthogonal@2` or `all`."""
 
 import hashlib
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from pathlib import Path
@@ -10,16 +9,17 @@ from typing import Any
 from ...errors import OrthonegError
 from ...families.base import Preset
 from ...generate.editors import INSTRUCTIONS, Editor
-from ...generate.methods import attention_method, settled_strength
-from ...generate.request import MAX_STRENGTH
+from ...generate.methods import attention_method, resolve_strength
+from ...generate.request import parse_number
 from ...guidance.methods.ablations import PARTS
+from ...storage.tables import within
 
 BASELINES = ("none", "negation", "cfg", "nasa", "nag", "vsf", "orthogonal")
 SWEPT = (0.5, 1, 2, 3, 4)
 
 
 @dataclass(frozen=True)
-class Entry:
+class Variant:
     name: str  # of its row in the report, and of its folder
     method: str
     strength: float | None = None
@@ -27,7 +27,7 @@ class Entry:
     details: dict[str, Any] = field(default_factory=dict)  # all else that decides its pictures
 
     def editor(self) -> Editor:
-        return Editor(self.method, self.details["source"], tuple(self.details["command"]))
+        return Editor(self.method, self.details.get("source"), tuple(self.details.get("command", ())))
 
 
 def groups(preset: Preset, editors: Mapping[str, Editor]) -> dict[str, list[str]]:
@@ -45,49 +45,45 @@ def groups(preset: Preset, editors: Mapping[str, Editor]) -> dict[str, list[str]
     return found | {"all": [*(name for names in found.values() for name in names), "verified"]}
 
 
-def parse_entries(names: Sequence[str], preset: Preset, steps: int, editors: Mapping[str, Editor]) -> list[Entry]:
+def parse_variants(names: Sequence[str], preset: Preset, steps: int, editors: Mapping[str, Editor]) -> list[Variant]:
     known = groups(preset, editors)
-    entries: dict[str, Entry] = {}
+    variants: dict[str, Variant] = {}
     if clashes := set(editors) & {*known, *BASELINES, "verified"}:
         raise OrthonegError(f"{clashes.pop()} is a method's name; choose another", "editor")
     for text in (text for name in names for text in known.get(name, [name])):
-        try:
-            entry = parse_entry(text, preset, steps, editors)
-        except OrthonegError as error:
-            raise OrthonegError(str(error), "methods") from error
-        if entry.instruction:
-            entries.setdefault("none", Entry("none", "none"))  # editors start from its pictures
-        if entries.setdefault(entry.name, entry) != entry:
-            raise OrthonegError(f"two different methods would both be called {entry.name}", "methods")
-    if not entries:
+        with within(None, "methods"):
+            variant = parse_variant(text, preset, steps, editors)
+        if variant.instruction:
+            variants.setdefault("none", Variant("none", "none"))  # editors start from its pictures
+        if variants.setdefault(variant.name, variant) != variant:
+            raise OrthonegError(f"two different methods would both be called {variant.name}", "methods")
+    if not variants:
         raise OrthonegError("none of these applies to this model", "methods")
-    return list(entries.values())
+    return list(variants.values())
 
 
-def parse_entry(text: str, preset: Preset, steps: int, editors: Mapping[str, Editor]) -> Entry:
+def parse_variant(text: str, preset: Preset, steps: int, editors: Mapping[str, Editor]) -> Variant:
     """NAME, or NAME@VALUE: a strength, or for an editor the number of an instruction."""
     method, at, given = (text, "", "") if text.endswith(".py") or "@" not in text else text.rpartition("@")
-    try:
-        value = float(given) if at else None
-    except ValueError:
-        value = math.nan
+    value = parse_number(given, f"value after {method}@") if at else None
     if editor := editors.get(method):
         if value is not None and value not in range(1, len(INSTRUCTIONS) + 1):
             raise OrthonegError(f"in {text}, the instruction must be 1 to {len(INSTRUCTIONS)}")
         number = int(value or 1)
         name = method if number == 1 else f"{method}@{number}"
-        return Entry(name, method, None, number, {"source": editor.source, "command": list(editor.command)})
+        return Variant(name, method, None, number, {"source": editor.source, "command": list(editor.command)})
     if method == "verified":
-        return replace(parse_entry("orthogonal" + at + given, preset, steps, {}), name=text, method="verified")
-    if value is not None and not 0 < value <= MAX_STRENGTH:
-        raise OrthonegError(f"in {text}, the strength must be above 0 and at most {MAX_STRENGTH}")
-    strength, rule = settled_strength(method, value, preset, steps), attention_method(method, preset)
-    details: dict[str, Any] = {"start_step": rule.default_start(steps)} if rule else {}
+        return replace(parse_variant("orthogonal" + at + given, preset, steps, {}), name=text, method="verified")
+    if value == 0:
+        raise OrthonegError(f"in {text}, the strength must be above 0")
+    attention = attention_method(method, preset)
+    strength = resolve_strength(method, attention, value, preset, steps)
+    details: dict[str, Any] = {"start_step": attention.default_start(steps)} if attention else {}
     name = method
     if method.endswith(".py"):
         name, details["sha256"] = Path(method).stem, hashlib.sha256(Path(method).read_bytes()).hexdigest()
-    elif is_dataclass(rule):
-        details |= asdict(rule)
-    if strength != settled_strength(method, None, preset, steps):
+    elif is_dataclass(attention):
+        details |= asdict(attention)
+    if strength != resolve_strength(method, attention, None, preset, steps):
         name += f"@{strength:g}"
-    return Entry(name, method, strength, None, details)
+    return Variant(name, method, strength, None, details)

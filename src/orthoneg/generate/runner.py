@@ -1,0 +1,53 @@
+"""Runs the jobs of `generate` or `sweep`: resolves them all, loads the model once, then draws each."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from PIL import Image
+
+from ..families.base import Preset
+from ..loading.pipelines import open_model, resolve
+from ..loading.placement import release_memory
+from .editors import edit_one, instruction
+from .jobs import Job, JobOptions, check_jobs
+from .layouts import check_extras, compared, single, sweep
+from .request import Request
+from .sampling import Drawn
+from .settings import Resolved, resolve_request
+from .verifying import open_verifier
+
+
+def resolve_job(request: Request, options: JobOptions, preset: Preset, image: Image.Image | None) -> list[Resolved]:
+    """One for each strength of a sweep, or else just one."""
+    request = replace(request, method="none") if options.editor else request
+    requests = [replace(request, strength=strength) for strength in options.strengths] or [request]
+    panels = [resolve_request(request, preset, image) for request in requests]
+    check_extras(panels[0], options.heatmap, options.verification is not None)
+    return panels
+
+
+def run_jobs(jobs: list[Job], options: JobOptions, image: Image.Image | None) -> Iterator[Drawn]:
+    source, loading = resolve(options.model, options.loading)
+    check_jobs(jobs, source.preset)
+    resolved = [resolve_job(request, options, source.preset, image) for _, request in jobs]
+    verifier = open_verifier(options.verification, source.preset, loading.device) if options.verification else None
+    model = open_model(source, loading, reserve=verifier.judge.size if verifier else 0)
+    if options.editor:
+        plain, record, _ = single(model, resolved[0][0], image)
+        del model
+        release_memory()
+        text = instruction(1, record.prompt, record.negative)
+        picture = edit_one(options.editor, plain, text, record.seed, options.loading)
+        edited = Drawn(picture, record.replace(method=options.editor.name, instruction=text))
+        yield compared(plain, edited) if options.layout == "compare" else edited
+        return
+    for number, panels in enumerate(resolved, 1):
+        model.heading = f"{number} of {len(jobs)}, " if len(jobs) > 1 else ""
+        if options.layout == "sweep":
+            drawn = sweep(model, panels, image)
+        else:
+            drawn = single(model, panels[0], image, options.heatmap, verifier)
+        if options.layout == "compare":
+            unguided = panels[0].replace(strength=0.0, concepts=(), seed=drawn.record.seed)
+            drawn = compared(single(model, unguided, image).picture, drawn)
+        yield drawn

@@ -1,0 +1,76 @@
+"""One call of the pipeline: from resolved settings to a batch of pictures."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import diffusers
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from .. import __version__
+from ..errors import OrthonegError
+from ..families.base import Preset
+from ..hosts.diffusers import suppress
+from ..loading.pipelines import Model
+from ..storage.pictures import PictureRecord, fitted
+from .settings import Resolved
+
+VERSIONS = {"orthoneg": __version__} | {lib.__name__: str(lib.__version__) for lib in (torch, diffusers, transformers)}
+
+
+class Drawn(NamedTuple):
+    picture: Image.Image
+    record: PictureRecord
+    heatmap: Image.Image | None = None
+
+
+def arguments(preset: Preset, rows: Sequence[Resolved], image: Image.Image | None = None) -> dict[str, Any]:
+    """For the pipeline's call."""
+
+    def one_or_list(values: list[Any]) -> Any:
+        return values[0] if len(values) == 1 else values  # FLUX.3 takes no list
+
+    first, adapter, (width, height) = rows[0], preset.family.diffusers, rows[0].size
+    active = first.strength != 0 and any(row.negative for row in rows)
+    negate, blank = active and first.method == "negation", adapter.blank_negative
+    prompts = [f"{r.prompt.rstrip('. ')} without {r.negative}" if negate and r.negative else r.prompt for r in rows]
+    given = {
+        "prompt": one_or_list(prompts),
+        "negative_prompt": None if blank is None else one_or_list([blank] * len(rows)),
+        "width": width,
+        "height": height,
+        "num_inference_steps": first.steps,
+        adapter.guidance: None if adapter.modular else first.guidance,
+        "max_sequence_length": preset.text_length,
+        # On the CPU and one a row, so that a seed's noise is the same on every device and in every batch.
+        "generator": one_or_list([torch.Generator().manual_seed(row.seed) for row in rows]),
+        "output_type": "np",
+        "strength": first.denoise,
+        "image": image if image is None or first.denoise is None else fitted(image, first.size),
+        "max_area": width * height if preset.size_as_area else None,
+    }
+    if active and first.method == "cfg" and first.strength:
+        given["negative_prompt"] = one_or_list([row.negative for row in rows])
+        given[str(adapter.cfg_scale)] = first.strength + (adapter.cfg_off - 1)
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def draw_batch(model: Model, rows: Sequence[Resolved], image: Image.Image | None = None) -> list[Drawn]:
+    """The rows may differ in their prompt, negative and seed."""
+    first, modular = rows[0], model.preset.family.diffusers.modular
+    if modular and first.guidance is not None:
+        model.pipe.update_components(guider=diffusers.ClassifierFreeGuidance(first.guidance))
+    negatives = [dict(row.concepts) or row.negative for row in rows]
+    options = first.model_dump(include={"strength", "start_step", "end_step", "exact"})
+    with suppress(model.pipe, negatives, method=first.attention, **options) if first.attention else nullcontext():
+        result = model.pipe(**arguments(model.preset, rows, image))
+    pixels = result.get("images") if modular else result.images
+    if not np.isfinite(pixels).all():
+        raise OrthonegError("the model overflowed and drew nothing. Use bfloat16, or a lower `strength`.", "dtype")
+    shared = dict(model.record) | {"method": Path(first.method).name, "text_length": model.preset.text_length}
+    records = [PictureRecord.model_validate(dict(row) | shared | {"format": 1, "versions": VERSIONS}) for row in rows]
+    return list(map(Drawn, map(Image.fromarray, (pixels * 255).round().astype(np.uint8)), records))

@@ -1,0 +1,68 @@
+"""Resolves a request into complete settings, once, before the model loads."""
+
+from dataclasses import asdict
+
+from PIL import Image
+from pydantic import InstanceOf
+
+from ..errors import OrthonegError
+from ..families.base import Preset
+from ..guidance.methods import Method
+from ..guidance.settings import Settings
+from ..storage.pictures import PictureSettings
+from ..storage.tables import within
+from .methods import attention_method, resolve_strength
+from .request import DENOISE, Request
+
+
+class Resolved(PictureSettings):
+    attention: InstanceOf[Method] | None  # None for a method that only changes the pipeline's arguments
+
+
+def resolve_request(request: Request, preset: Preset, image: Image.Image | None = None) -> Resolved:
+    """Fill in what the preset and the method decide, and refuse what would fail after the model has loaded."""
+    request.check_for(preset)
+    name, steps = request.method, request.steps or preset.steps
+    method = attention_method(name, preset)
+    if request.concepts and method is None:
+        raise OrthonegError(f"the method {name} takes one strength at most", "strength")
+    for _, strength in request.concepts:
+        resolve_strength(name, method, strength, preset, steps)
+    filled = {
+        "attention": method,
+        "strength": None if request.concepts else resolve_strength(name, method, request.strength, preset, steps),
+        "start_step": first_guided_step(request, method, steps),
+        "steps": steps,
+        "guidance": preset.guidance if request.guidance is None else request.guidance,
+        "size": request.size or default_size(preset, image),
+        "denoise": resolve_denoise(request, preset, steps),
+    }
+    return Resolved.model_validate(asdict(request) | filled)
+
+
+def first_guided_step(request: Request, method: Method | None, steps: int) -> int | None:
+    fields = " and ".join(field for field in ("start_step", "end_step") if getattr(request, field) is not None)
+    if method is None and fields:
+        raise OrthonegError(f"the method {request.method} has no window of steps", fields)
+    with within(None, fields):
+        return Settings(method, request.start_step, request.end_step).window(steps).start if method else None
+
+
+def default_size(preset: Preset, image: Image.Image | None) -> tuple[int, ...]:
+    """The shape of `image`, at no more than the model's usual area."""
+    if image is None or preset.demo:
+        return preset.side, preset.side
+    scale = min(1, (preset.side**2 / image.width / image.height) ** 0.5)
+    return tuple(max(1, round(side * scale / preset.multiple)) * preset.multiple for side in image.size)
+
+
+def resolve_denoise(request: Request, preset: Preset, steps: int) -> float | None:
+    denoise = request.denoise
+    if request.image is not None and preset.image_use == "start":
+        denoise = DENOISE if denoise is None else denoise
+        if steps * denoise < 1:
+            raise OrthonegError(f"{denoise:g} of {steps} steps is less than one step", "denoise")
+    elif denoise is not None:
+        reason = "this model takes `image` as a reference, and starts from noise" if request.image else "needs `image`"
+        raise OrthonegError(reason, "denoise")
+    return denoise
