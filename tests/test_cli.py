@@ -176,7 +176,7 @@ def test_a_bad_row_is_named_before_any_is_drawn(refusal):
 
 
 def test_a_negative_that_names_nothing_is_no_negative(cli, refusal):
-    Path("p.csv").write_text('prompt,negative\nA bathroom,","\n')
+    Path("p.csv").write_text('prompt,negative\nA bathroom,","\nA beach,\n')
     cli("generate", "--prompts", "p.csv", *BATHROOM[1:], "--seed", 1, "--method", "cfg", "-o", "out")
     cli("generate", "A bathroom", "-m", "demo", "--seed", 1, "-n", " , ", "-o", "plain.png")
     assert settings("out/001-a-bathroom-1.png")["negative"] == settings("plain.png")["negative"] == ""

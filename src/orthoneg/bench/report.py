@@ -43,7 +43,7 @@ def notes(plan: Plan, summary: pd.DataFrame) -> list[str]:
     if plan.verifier:
         tries = summary["tries"][summary["method"].str.startswith("verified")].mean()
         same = plan.verifier.identity == plan.judge.identity
-        caveat = "That is also the judge of this report, so its score is flattered: score it with another `judge`."
+        caveat = "That is also the judge of this report, so its score is flattered: score it with another judge."
         found.append(f"verified took {tries:.2f} tries a picture, asking {plan.verifier.title}. {caveat * same}")
     return found
 
