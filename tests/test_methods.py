@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from reference import assert_matches, literal, orthogonal_part, weights
@@ -11,6 +12,7 @@ from saved import panels, pixels, settings
 from tiny import FAMILIES
 
 import orthoneg
+from docs import example, source
 from orthoneg import OrthonegError, suppress
 from orthoneg.guidance.methods import METHODS
 from orthoneg.guidance.methods.ablations import PARTS
@@ -144,12 +146,26 @@ def test_negation_and_cfg_through_the_command(cli):
     assert settings("cfg.png").items() >= {"method": "cfg", "strength": 3.5, "start_step": None}.items()
 
 
+def test_the_documented_method_is_the_papers_but_for_its_fade():
+    pipe = orthoneg.load("demo")
+
+    def latents(method):
+        with suppress(pipe, "bathtub", method=method):
+            return pipe("A bathroom", generator=torch.Generator().manual_seed(1), output_type="latent").images
+
+    faded = example("benchmark.md", "# mine.py", {})["Mine"]()
+    unfaded = example("benchmark.md", "# mine.py", {"parts.timestep / 1000": "1"})["Mine"]()
+    assert_matches(latents(unfaded), latents("orthogonal"), latents(faded))
+
+
 def test_a_method_in_a_file_of_its_own(cli, refusal):
-    docs = (Path(__file__).parents[1] / "docs" / "benchmark.md").read_text()
-    Path("mine.py").write_text(docs.partition("# mine.py\n")[2].partition("```")[0])
-    for method in ("mine.py", "unprojected"):
-        assert cli(*DEMO, "-n", "bathtub", "--method", method, "-s", 0.5, "-o", f"{method}.png").status == 0
-    assert abs(pixels("mine.py.png").astype(int) - pixels("unprojected.png")).max() <= 1
+    Path("mine.py").write_text(source("benchmark.md", "# mine.py"))
+    options = ("--model", "demo", "--methods", "none,mine.py", "--seeds", "31,32", "--out", "run")
+    assert cli("bench", "run", *options).status == 0
+    plain, mine = pd.read_csv("run/summary.csv").to_dict("records")[:2]
+    assert plain["suppression"] <= 35
+    assert mine["suppression"] >= 90
+    assert min(mine["alignment"], mine["quality"]) >= 4.5
     Path("empty.py").write_text("")
     assert "one subclass" in refusal(*DEMO, "-n", "bathtub", "--method", "empty.py")
 

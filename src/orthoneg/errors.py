@@ -1,5 +1,7 @@
 """The exception and the warnings that orthoneg raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 
@@ -17,6 +19,15 @@ class TruncationWarning(UserWarning):
 
 class NoEffectWarning(UserWarning):
     """A negative was given in a way that leaves the picture as it would be without."""
+
+
+@contextmanager
+def within(place: object, field: str | None = None) -> Iterator[None]:
+    """Say in which file or row, if any, and in which setting an error lies."""
+    try:
+        yield
+    except OrthonegError as error:
+        raise OrthonegError(f"{place}: {error}" if place else str(error), field) from error
 
 
 def first_line(error: BaseException) -> str:

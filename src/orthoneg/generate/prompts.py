@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import OrthonegError
+from ..errors import OrthonegError, within
 from ..families.tokens import is_blank
-from ..storage.tables import Row, find_header, read_table, read_text, within
+from ..storage.tables import Row, find_header, read_table, read_text
 from .request import MAX_SEED, Request, parse_number
 
 MAX_PROMPTS = 10_000

@@ -5,12 +5,11 @@ from dataclasses import asdict
 from PIL import Image
 from pydantic import InstanceOf
 
-from ..errors import OrthonegError
+from ..errors import OrthonegError, within
 from ..families.base import Preset
 from ..guidance.methods import Method
 from ..guidance.settings import Settings
 from ..storage.pictures import PictureSettings
-from ..storage.tables import within
 from .methods import attention_method, resolve_strength
 from .request import DENOISE, Request
 

@@ -5,7 +5,6 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,15 +21,6 @@ Columns = Mapping[str, tuple[str, ...]]  # each field's accepted names; the firs
 class Row(NamedTuple):
     place: str  # such as "line 3", for messages
     values: dict[str, str]
-
-
-@contextmanager
-def within(place: object, field: str | None = None) -> Iterator[None]:
-    """Say in which file or row, if any, and in which setting an error lies."""
-    try:
-        yield
-    except OrthonegError as error:
-        raise OrthonegError(f"{place}: {error}" if place else str(error), field) from error
 
 
 def read_text(path: Path) -> str:

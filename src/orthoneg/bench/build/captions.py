@@ -7,9 +7,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from ...errors import OrthonegError
+from ...errors import OrthonegError, within
 from ...storage.records import parsing
-from ...storage.tables import read_text, within
+from ...storage.tables import read_text
 
 MAX_JSON_BYTES = 10**9  # COCO's largest is under half of this
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ...errors import OrthonegError
+from ...errors import OrthonegError, within
 from ...families.base import Preset
 from ...generate.editors import Editor, known_editors
 from ...generate.request import Request
@@ -16,7 +16,6 @@ from ...judge.base import TEMPLATES
 from ...loading.options import LoadOptions, Lora
 from ...loading.pipelines import model_record, resolve
 from ...loading.sources import Source
-from ...storage.tables import within
 from .folder import Folder
 from .plan import Plan, Setup
 from .scenarios import Scenario, load_scenarios

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...demo.world import SCENARIOS
-from ...errors import OrthonegError
+from ...errors import OrthonegError, within
 from ...families.tokens import is_blank
 from ...generate.prompts import COLUMNS as PROMPT_COLUMNS
-from ...storage.tables import read_table, read_text, within
+from ...storage.tables import read_table, read_text
 
 DATA = Path(__file__).parent / "data"
 MAX_SCENARIOS = 20_000

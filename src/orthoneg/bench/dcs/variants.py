@@ -6,13 +6,12 @@ from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ...errors import OrthonegError
+from ...errors import OrthonegError, within
 from ...families.base import Preset
 from ...generate.editors import INSTRUCTIONS, Editor
 from ...generate.methods import attention_method, resolve_strength
 from ...generate.request import parse_number
 from ...guidance.methods.ablations import PARTS
-from ...storage.tables import within
 
 BASELINES = ("none", "negation", "cfg", "nasa", "nag", "vsf", "orthogonal")
 SWEPT = (0.5, 1, 2, 3, 4)
