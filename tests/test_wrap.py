@@ -10,6 +10,7 @@ import pytest
 import torch
 from parts import add_lora
 from tiny import FAMILIES
+from tokenizers import normalizers
 
 import orthoneg
 from orthoneg import NoEffectWarning, OrthonegError, suppress, wrap
@@ -206,6 +207,17 @@ def test_a_negative_is_encoded_once_until_its_encoder_changes(pipe, change):
     assert len(calls) == 4 + 2
     encoding.CACHES.clear()
     assert torch.equal(changed, draw())
+
+
+def test_copies_of_a_tokenizer_share_what_is_remembered(pipe):
+    first = orthoneg.encode(pipe, "sky")
+    pipe.tokenizer_2 = copy.deepcopy(pipe.tokenizer_2)
+    orthoneg.encode(pipe, "sky")
+    assert len(encoding.CACHES[pipe.text_encoder]) == 1
+
+    pipe.tokenizer_2 = copy.deepcopy(pipe.tokenizer_2)
+    pipe.tokenizer_2.backend_tokenizer.normalizer = normalizers.Replace("sky", "bathtub")
+    assert not torch.equal(orthoneg.encode(pipe, "sky").prompt_embeds, first.prompt_embeds)
 
 
 def test_remembered_texts_are_few_and_cannot_be_spoiled(pipe):

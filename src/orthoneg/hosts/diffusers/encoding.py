@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ...engine.patches import Inputs
 from ...errors import OrthonegError, TruncationWarning
 from ...families.base import Encoded
+from ...families.tokens import own_copy
 from .embeddings import Embeddings
 from .pipeline import Call, PipelineView
 
@@ -21,7 +22,10 @@ OPTIONS = (
     *("text_encoder_out_layers", "hidden_states_layers", "pad_multiple"),
 )
 OPTIONAL_PARTS = ("text_encoder_3", "tokenizer_3")  # SD3 runs without its T5
-TOKENIZER_SETTINGS = ("chat_template", "padding_side", "truncation_side", "pad_token", "model_max_length")
+TOKENIZER_SETTINGS = (
+    *("name_or_path", "chat_template", "model_max_length"),
+    *("padding_side", "truncation_side", "pad_token"),
+)
 CACHED_TEXTS = 32  # for each text encoder, in main memory
 CACHES: WeakKeyDictionary[nn.Module, OrderedDict[Any, tuple[Encoded, torch.device]]] = WeakKeyDictionary()
 CACHES_LOCK = threading.Lock()
@@ -68,7 +72,8 @@ def cached_encoding(view: PipelineView, text: str, options: Inputs) -> Encoded:
         getattr(type(view.pipe), "orthoneg_root", type(view.pipe)),
         text,
         repr([options, settings, autocast]),
-        *map(fingerprint, parts.values()),
+        *(encoder_fingerprint(part) for part in parts.values() if isinstance(part, nn.Module)),
+        *(tokenizer_fingerprint(part, text) for part in parts.values() if not isinstance(part, nn.Module | None)),
     )
     with CACHES_LOCK:
         cache = CACHES.setdefault(parts["text_encoder"], OrderedDict())
@@ -87,19 +92,17 @@ def copied(encoded: Encoded, device: torch.device) -> Encoded:
     return Encoded._make(part.to(device, copy=True) if isinstance(part, Tensor) else part for part in encoded)
 
 
-def fingerprint(part: Any) -> int:
-    """Changes with a tokenizer's vocabulary or template, and with an encoder's weights or LoRAs."""
-    if not isinstance(part, nn.Module):
-        words = getattr(part, "tokenizer", part)
-        return hash(
-            repr(
-                [
-                    id(part),
-                    words and len(words),
-                    *(getattr(x, name, None) for x in (part, words) for name in TOKENIZER_SETTINGS),
-                ]
-            )
-        )
+def tokenizer_fingerprint(part: Any, text: str) -> str:
+    """Copies have the same one, as a server's threads each keep their own."""
+    words = getattr(part, "tokenizer", part)
+    copy = own_copy(part)
+    ids = getattr(copy, "tokenizer", copy)(text, verbose=False).input_ids
+    settings = [getattr(x, name, None) for x in (part, words) for name in TOKENIZER_SETTINGS]
+    return repr([type(part), len(words), ids, settings])
+
+
+def encoder_fingerprint(part: nn.Module) -> int:
+    """Changes with its weights or LoRAs."""
     state: list[object] = [id(part)]
     for module in part.modules():
         if hasattr(module, "lora_A"):
