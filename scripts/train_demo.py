@@ -87,8 +87,8 @@ def fit(parameters: Iterable[nn.Parameter], loss: Callable[[], Tensor], steps: i
         bar.set_postfix(loss=value.item(), refresh=False)
 
 
-def train_autoencoder(random: Random, steps: int) -> AutoencoderKL:
-    vae = AutoencoderKL(
+def untrained_autoencoder() -> AutoencoderKL:
+    return AutoencoderKL(
         down_block_types=("DownEncoderBlock2D",) * 3,
         up_block_types=("UpDecoderBlock2D",) * 3,
         block_out_channels=(32, 32, 48),
@@ -98,10 +98,15 @@ def train_autoencoder(random: Random, steps: int) -> AutoencoderKL:
         mid_block_add_attention=False,
         use_quant_conv=False,
         use_post_quant_conv=False,
-    ).to(memory_format=torch.channels_last)
+    )
+
+
+def train_autoencoder(vae: AutoencoderKL, draw: Callable[[int], Tensor], steps: int) -> AutoencoderKL:
+    """`draw` gives so many pictures."""
+    vae.to(memory_format=torch.channels_last)
 
     def loss() -> Tensor:
-        pictures, _ = examples(random, 5)
+        pictures = draw(5)
         with torch.autocast("cpu", torch.bfloat16):
             posterior = vae.encode(pictures).latent_dist
             decoded = vae.decode(posterior.sample()).sample.float()
@@ -109,7 +114,7 @@ def train_autoencoder(random: Random, steps: int) -> AutoencoderKL:
 
     fit(vae.parameters(), loss, steps, 2e-3)
     with torch.no_grad():
-        latents = vae.encode(examples(random, 512)[0]).latent_dist.mode()
+        latents = vae.encode(draw(512)).latent_dist.mode()
     vae.register_to_config(shift_factor=latents.mean().item(), scaling_factor=1 / latents.std().item())
     return vae.to(memory_format=torch.contiguous_format)
 
@@ -188,7 +193,8 @@ def train_transformer(pipe: FluxPipeline, random: Random, steps: int, batch: int
 def main(folder: Path, seed: int, autoencoder_steps: int, steps: int) -> None:
     torch.manual_seed(seed)
     random = Random(seed)
-    pipe = untrained_pipeline(train_autoencoder(random, autoencoder_steps))
+    vae = train_autoencoder(untrained_autoencoder(), lambda count: examples(random, count)[0], autoencoder_steps)
+    pipe = untrained_pipeline(vae)
     train_transformer(pipe, random, steps)
     for component in pipe.components.values():
         if isinstance(component, nn.Module):

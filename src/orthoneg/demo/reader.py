@@ -34,12 +34,19 @@ def templates() -> NDArray[np.float32]:
 
 def read(picture: Image.Image) -> Reading:
     """The nearest clean picture's scene and objects. `picture` may be enlarged."""
+    scene, things, error = nearest(picture, templates())
+    objects = {cell: thing for cell, index in things.items() if (thing := THINGS[index])}
+    return Reading(SCENES[scene].name if error <= GARBLED else None, objects, error)
+
+
+def nearest(picture: Image.Image, templates: NDArray[np.float32]) -> tuple[int, dict[Cell, int], float]:
+    """The index of the nearest backdrop, that of the nearest thing in each cell, and the distance."""
     pixels = np.asarray(picture.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BOX), dtype=np.float32)
-    errors = np.square(templates() - pixels).sum(-1)
+    differences = templates - pixels
+    errors = np.einsum("...c,...c", differences, differences)
     grid = errors[:, :, TOP : TOP + ROWS * CELL]
     cells = grid.reshape(*errors.shape[:2], ROWS, CELL, COLUMNS, CELL).sum((3, 5))
     totals = errors[:, 0].sum((1, 2)) - grid[:, 0].sum((1, 2)) + cells.min(1).sum((1, 2))
     scene = int(totals.argmin())
-    objects = {cell: thing for cell in CELLS if (thing := THINGS[cells[scene].argmin(0)[cell]])}
-    error = float(np.sqrt(max(totals[scene], 0) / pixels.size))
-    return Reading(SCENES[scene].name if error <= GARBLED else None, objects, error)
+    things = {cell: int(cells[scene].argmin(0)[cell]) for cell in CELLS}
+    return scene, things, float(np.sqrt(max(totals[scene], 0) / pixels.size))
