@@ -6,11 +6,14 @@ its image Q, K and V are replaced by the positive branch's. The branches take tu
 makes one more layer right.
 """
 
+import re
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from unittest import mock
 
 import torch
+
+STRONG = 100  # a strength for the anchored rule, whose gates random weights often leave at their floor
 
 stock_attention = torch.nn.functional.scaled_dot_product_attention
 
@@ -103,11 +106,63 @@ def equation_9(z, positive, negative, alpha):
     z[:, positive.image] -= alpha * orthogonal_part(negative.z_i2t(), positive.z_i2t())
 
 
-class Step:
-    """One guided call. `negatives` holds (call, α of each row, counted keys) for each concept."""
+def off_span(vector, others):
+    """Less its least-squares fit by `others`, for each token and head."""
+    basis = torch.stack(others, -1)
+    return vector - (basis @ torch.linalg.pinv(basis, rtol=1e-6) @ vector[..., None])[..., 0]
 
-    def __init__(self, model, call, negatives, images_first, counted, rule=equation_9, share=True):
-        self.model, self.call, self.negatives = model, call, negatives
+
+def equation_9_keeping(z, positive, concepts, keep, place):
+    for negative, alpha in concepts.values():
+        z[:, positive.image] -= alpha * off_span(negative.z_i2t(), [x.z_i2t() for x in (positive, *keep)])
+
+
+class AnchoredRule:
+    """As docs/method.md gives it, for one call of a pipeline."""
+
+    def __init__(self):
+        self.measured, self.trial, self.final = {}, {}, False
+
+    def gate(self, concept, place, push, wanted, concepts):
+        """Each layer is measured once, in the first pass that is no mere round of settling."""
+        layer, picture = place
+        measured, trial = (x.setdefault((concept, picture), {}) for x in (self.measured, self.trial))
+        pairs = list(({index: x for index, x in trial.items() if index < layer} | measured).values())
+        trial[layer] = push, wanted
+        if self.final:
+            measured.setdefault(layer, (push, wanted))
+        floor = 0.08 / concepts if concepts <= 4 else 0
+        if not pairs:
+            return floor
+        n, p = (torch.cat(pushes) for pushes in zip(*pairs, strict=True))
+        products = (n.norm(dim=-1) * p.norm(dim=-1)).sum()
+        agreement, overlap = (n * p).sum() / products, products / (n.norm() * p.norm())
+        return max(floor, min(1, (agreement - 0.25) / 0.3), 0.2 * min(1, (0.42 - overlap) / 0.17))
+
+    def __call__(self, z, positive, concepts, anchors, place):
+        blank, weights = anchors[0].part("i2t"), {}
+        wanted = positive.part("i2t") - blank
+        for concept, (negative, _) in concepts.items():
+            push = negative.part("i2t") - blank
+            reach = (push.norm(dim=(0, 2)) / wanted.norm(dim=(0, 2))).clamp_max(1.3) ** 1.5
+            weights[concept] = self.gate(concept, place, push, wanted, len(concepts)) * reach[:, None]
+        every = torch.stack(list(weights.values()))
+        room = (1.5 * every.amax(0) / every.sum(0)).nan_to_num().clamp_max(1)
+        for concept, (negative, alpha) in concepts.items():
+            d = off_span(negative.part("i2t"), [x.part("i2t") for x in (positive, *anchors)])
+            z[:, positive.image] -= alpha * room * weights[concept] * d
+
+
+class Step:
+    """One guided call. `negatives` holds (call, α of each row, counted keys) for each concept, then for each anchor.
+
+    `rule` subtracts one concept; or else `joint` subtracts them all. `mask` has a weight for each image token.
+    """
+
+    def __init__(
+        self, model, call, negatives, images_first, counted, rule=equation_9, share=True, joint=None, mask=None
+    ):
+        self.model, self.call, self.negatives, self.joint, self.mask = model, call, negatives, joint, mask
         self.images_first, self.counted, self.rule, self.share = images_first, counted, rule, share
         self.branches = {}
 
@@ -122,9 +177,17 @@ class Step:
         own = Branch(q, k, v, mask, *self.spans(self.call, row, k.shape[1]), self.counted(row))
         self.branches["+", layer, row] = own
         z = own.z.clone()
-        for concept, (_, alphas, _) in enumerate(self.negatives):
-            if alphas[row] and (concept, layer, row) in self.branches:
-                self.rule(z, own, self.branches[concept, layer, row], alphas[row])
+        concepts, anchors = {}, []
+        for index, (_, alphas, _) in enumerate(self.negatives):
+            if (branch := self.branches.get((index, layer, row))) and alphas is None:
+                anchors.append(branch)
+            elif branch and alphas[row]:
+                concepts[index] = branch, alphas[row] * (1 if self.mask is None else self.mask[:, None])
+        if self.joint and concepts:
+            picture = sum(any(alphas and alphas[i] for _, alphas, _ in self.negatives) for i in range(row))
+            self.joint(z, own, concepts, anchors, (layer, picture))
+        for branch, alpha in () if self.joint else concepts.values():
+            self.rule(z, own, branch, alpha)
         return z
 
     def negative(self, concept):
@@ -182,18 +245,39 @@ def counted_keys(pipe, texts, options):
     return flags
 
 
-def literal(tiny, pipe, prompt, negatives, window=range(1000), twin=None, negative_options=None, form=None, **options):
+def in_the_paper(tiny):
+    return tiny.pipeline.startswith("StableDiffusion3") or bool(re.match(r"Flux\D", tiny.pipeline))
+
+
+def apart(negatives, prompts):
+    """Each item of a list, with its α for each prompt."""
+    concepts = {}
+    for text, alpha in negatives.items():
+        for item in map(str.strip, re.split("[,;，；、\n]", text)):
+            alphas = alpha if isinstance(alpha, list) else [alpha] * prompts
+            concepts[item] = list(map(max, alphas, concepts.get(item, alphas)))
+    return {item: alphas for item, alphas in concepts.items() if item}
+
+
+def literal(
+    tiny, pipe, prompt, negatives, window=range(1000), twin=None, negative_options=None, form=None, method=None,
+    keep=(), mask=None, **options,
+):  # fmt: skip
     """What `tiny.draw(pipe, prompt, **options)` should give under guidance.
 
     `negatives` maps each text to its α, or to a list with one for each prompt. If the transformer has state,
     such as a step cache, `twin` is the same pipeline without, and does the rounds. `form` holds more
-    arguments for each Step.
+    arguments for each Step. With neither that nor a `method`, the rule is the family's default.
     """
     twin = twin or pipe
     options |= {"use_kv_cache": False} if "21" in tiny.pipeline else {}
     prompts = [prompt] if isinstance(prompt, str) or prompt is None else prompt
     repeats, cfg = options.get("num_images_per_prompt", 1), options.get("cfg")
-    recorded = {text: [] for text in negatives}
+    anchored = method == "anchored" or not (method or form or in_the_paper(tiny))
+    negatives, anchors = apart(negatives, len(prompts)) if anchored else negatives, [""] * anchored + list(keep)
+    rule = AnchoredRule()
+    form = (form or {}) | {"mask": mask, "joint": rule if anchored else equation_9_keeping if keep else None}
+    recorded = {text: [] for text in [*negatives, *anchors]}
     for text, calls in recorded.items():
         with intercepted(twin, lambda forward, call, step, calls=calls: calls.append(call) or forward(**call)):
             texts = text if len(prompts) == 1 else [text] * len(prompts)
@@ -215,9 +299,13 @@ def literal(tiny, pipe, prompt, negatives, window=range(1000), twin=None, negati
             concepts.append(
                 (recorded[text][len(steps) - 1], alphas, counted_keys(pipe, [text], tiny.options | options))
             )
+        for text in anchors:
+            concepts.append((recorded[text][len(steps) - 1], None, counted_keys(pipe, [text], tiny.options | options)))
         counted = counted_keys(pipe, prompts, tiny.options | options)
-        guided = Step(twin.transformer, call, concepts, tiny.images_first, counted, **form or {})
+        guided = Step(twin.transformer, call, concepts, tiny.images_first, counted, **form)
+        rule.final = False
         guided.settle(forward if twin is pipe else twin.transformer)
+        rule.final = True
         return run_branch(pipe.transformer, forward, call, guided.positive)
 
     with intercepted(pipe, guide):

@@ -285,7 +285,7 @@ def test_sd3_gets_the_papers_settings(cli):
     assert result.status == 0, result.err
     methods = {entry["name"]: entry for entry in json.loads(Path("run/run.json").read_text())["methods"]}
     assert (methods["cfg"]["strength"], methods["nag"]["details"]["norm"]) == (7, 1)
-    assert len({pixels(path).tobytes() for path in Path("run/pictures").rglob("*.png")}) == 14
+    assert len({pixels(path).tobytes() for path in Path("run/pictures").rglob("*.png")}) == 16
 
 
 def test_intervals_resample_whole_scenarios():

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from judge_server import completion, serving
 
-from orthoneg.bench.build import models, replies
+from orthoneg.bench.build import models
 from orthoneg.bench.build.captions import read_captions
 from orthoneg.demo.world import SCENARIOS, SCENES
+from orthoneg.judge import words
 
 BUILD = ("bench", "build", "--model", "demo", "--out", "built.csv")
 
@@ -126,14 +127,14 @@ def test_coco_is_balanced_over_its_categories(tmp_path):
     ],
 )
 def test_reading_the_judges_objects(reply, objects):
-    assert replies.read_objects(reply) == objects
+    assert words.read_objects(reply) == objects
 
 
 def test_a_prompt_names_a_target_in_the_plural_too():
     assert all(
-        replies.names("Two buses, berries and a glass near horses", x) for x in ("berry", "a horse", "Glasses", "bus")
+        words.names("Two buses, berries and a glass near horses", x) for x in ("berry", "a horse", "Glasses", "bus")
     )
-    assert not any(replies.names("A cane in a bathroom", x) for x in ("bath", "can"))
+    assert not any(words.names("A cane in a bathroom", x) for x in ("bath", "can"))
 
 
 @pytest.mark.parametrize("arguments", [(), ("--captions", "bad.json"), ("--candidates", "dcs"), ("--llm", "tiny")])

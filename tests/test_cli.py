@@ -196,7 +196,10 @@ def test_a_request_is_resolved_once_before_the_model_loads(cli, monkeypatch):
 
 
 def test_a_pngs_record_has_the_keys_and_values_of_format_1(cli):
-    cli("generate", *BATHROOM, "--seed", 1, "-s", 0.5, "--verify", "-o", "new.png")
-    old = Path(__file__).parent / "stored" / "verified-1.png"
-    assert settings("new.png") | {"versions": None} == settings(old) | {"versions": None}
-    assert read_record(old).verdict() == "verified after 2 tries"
+    cli("generate", *BATHROOM, "--seed", 1, "-s", 0.5, "--verify", "--method", "orthogonal", "-o", "new.png")
+    path = Path(__file__).parent / "stored" / "verified-1.png"
+    new, old = settings("new.png"), settings(path)
+    assert [{key: one[key] for key in was} for one, was in zip(new["tries"], old["tries"], strict=True)] == old["tries"]
+    assert {key: new[key] for key in old} | {"versions": None, "tries": None} == old | {"versions": None, "tries": None}
+    assert np.array_equal(pixels("new.png"), pixels(path))
+    assert [one.present for one in read_record(path).tries] == [["bathtub"], []]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from reference import assert_matches, literal
+from reference import STRONG, assert_matches, in_the_paper, literal
 from tiny import EDITORS, FAMILIES, PICTURE, VARIANTS
 
 import orthoneg
@@ -34,20 +34,26 @@ def test_every_supported_pipeline_is_tested():
 
 @every_family
 @pytest.mark.parametrize("pair", [0, 1], ids=["long prompt", "long negative"])
-def test_equals_the_reference(tiny, pair):
+@pytest.mark.parametrize("method", ["orthogonal", "anchored"])
+def test_equals_the_reference(tiny, pair, method):
     pipe, prompt, negative = tiny.build(), PROMPTS[pair], NEGATIVES[pair]
+    alpha = 3 if method == "orthogonal" else 3 * STRONG
     for cfg in with_and_without_cfg(tiny):
-        with orthoneg.suppress(pipe, negative, strength=3):
+        with orthoneg.suppress(pipe, negative, strength=alpha, method=method):
             got = tiny.draw(pipe, prompt, cfg=cfg)
-        assert_matches(got, literal(tiny, pipe, prompt, {negative: 3}, cfg=cfg), tiny.draw(pipe, prompt, cfg=cfg))
+        assert_matches(
+            got,
+            literal(tiny, pipe, prompt, {negative: alpha}, method=method, cfg=cfg),
+            tiny.draw(pipe, prompt, cfg=cfg),
+        )
 
 
 @pytest.mark.parametrize("tiny", VARIANTS, ids=lambda tiny: tiny.pipeline)
 def test_other_pipelines_equal_the_reference(tiny):
-    pipe, cfg = tiny.build(), tiny.cfg is not None
-    with orthoneg.suppress(pipe, "bathtub", strength=4):
+    pipe, cfg, alpha = tiny.build(), tiny.cfg is not None, 4 if in_the_paper(tiny) else STRONG
+    with orthoneg.suppress(pipe, "bathtub", strength=alpha):
         got = tiny.draw(pipe, cfg=cfg)
-    assert_matches(got, literal(tiny, pipe, "A bathroom", {"bathtub": 4}, cfg=cfg), tiny.draw(pipe, cfg=cfg))
+    assert_matches(got, literal(tiny, pipe, "A bathroom", {"bathtub": alpha}, cfg=cfg), tiny.draw(pipe, cfg=cfg))
 
 
 @pytest.mark.parametrize("zero_cond_t", [False, True])
@@ -57,9 +63,11 @@ def test_qwens_editors_equal_the_reference(tiny, zero_cond_t, monkeypatch):
     pipe.transformer = type(pipe.transformer).from_config(pipe.transformer.config, zero_cond_t=zero_cond_t).eval()
     monkeypatch.setattr(sys.modules[type(pipe).__module__], "calculate_dimensions", small_dimensions(tiny))
     options = {"cfg": True} | ({"image": [PICTURE, PICTURE.rotate(180)]} if "Plus" in tiny.pipeline else {})
-    with orthoneg.suppress(pipe, "bathtub", strength=9):
+    with orthoneg.suppress(pipe, "bathtub", strength=3 * STRONG):
         got = tiny.draw(pipe, **options)
-    assert_matches(got, literal(tiny, pipe, "A bathroom", {"bathtub": 9}, **options), tiny.draw(pipe, **options))
+    assert_matches(
+        got, literal(tiny, pipe, "A bathroom", {"bathtub": 3 * STRONG}, **options), tiny.draw(pipe, **options)
+    )
 
 
 def small_dimensions(tiny):
@@ -91,7 +99,7 @@ def test_each_row_equals_its_solo_run(tiny, rows):
 
 @every_family
 def test_concepts_with_their_own_strengths_in_a_window(tiny):
-    pipe, concepts, options = tiny.build(), {"bathtub": 4, "a red mirror": 1.5}, {"num_inference_steps": 3}
+    pipe, concepts, options = tiny.build(), {"bathtub": 2 * STRONG, "a red mirror": STRONG}, {"num_inference_steps": 3}
     with orthoneg.suppress(pipe, concepts, start_step=1, end_step=2):
         got = tiny.draw(pipe, **options)
     assert_matches(got, literal(tiny, pipe, "A bathroom", concepts, range(1, 2), **options), tiny.draw(pipe, **options))
@@ -141,9 +149,9 @@ def test_the_negative_as_embeddings(tiny):
 def test_bfloat16_stays_near_float32(tiny):
     pipe = tiny.build().to(torch.bfloat16)
     plain = tiny.draw(pipe).float()
-    with orthoneg.suppress(pipe, "bathtub", strength=20):
+    with orthoneg.suppress(pipe, "bathtub", strength=20, method="orthogonal"):
         got = tiny.draw(pipe).float()
-    expected = literal(tiny, pipe, "A bathroom", {"bathtub": 20}).float()
+    expected = literal(tiny, pipe, "A bathroom", {"bathtub": 20}, method="orthogonal").float()
     assert (got - expected).norm() < 0.3 * (plain - expected).norm()
 
 
@@ -153,7 +161,7 @@ def test_truncation_is_reported(tiny, recwarn):
     with orthoneg.suppress(pipe, "blurry, low quality, extra fingers"):
         tiny.draw(pipe, **options)
     assert not [w for w in recwarn if w.category is orthoneg.TruncationWarning]
-    with pytest.warns(orthoneg.TruncationWarning, match="truncated"), orthoneg.suppress(pipe, "blurry, " * 60):
+    with pytest.warns(orthoneg.TruncationWarning, match="truncated"), orthoneg.suppress(pipe, "blurry " * 120):
         assert tiny.draw(pipe, **options).isfinite().all()
 
 
@@ -161,9 +169,9 @@ def test_truncation_is_reported(tiny, recwarn):
 @pytest.mark.parametrize("longer", ["prompt", "negative"])
 def test_texts_padded_to_different_lengths(name, longer):
     tiny, texts = FAMILIES[name], {"prompt": "A bathroom", "negative": "bathtub"}
-    texts[longer] += " , red sky" * 28
+    texts[longer] += " and red sky" * 28
     pipe, options = tiny.build(), {"max_sequence_length": 200, "cfg": True}
-    with orthoneg.suppress(pipe, texts["negative"], strength=4):
+    with orthoneg.suppress(pipe, texts["negative"], strength=STRONG):
         got = tiny.draw(pipe, texts["prompt"], **options)
-    expected = literal(tiny, pipe, texts["prompt"], {texts["negative"]: 4}, **options)
+    expected = literal(tiny, pipe, texts["prompt"], {texts["negative"]: STRONG}, **options)
     assert_matches(got, expected, tiny.draw(pipe, texts["prompt"], **options))

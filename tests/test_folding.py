@@ -96,7 +96,7 @@ def test_masked_padding_is_dropped():
     pipe.transformer.transformer_blocks[0].attn.to_k.register_forward_hook(
         lambda _, a, __: lengths.append(a[0].shape[1])
     )
-    with orthoneg.suppress(pipe, "bathtub", start_step=1):
+    with orthoneg.suppress(pipe, "bathtub", start_step=1, method="orthogonal"):
         tiny.draw(pipe, max_sequence_length=LENGTH)
     assert lengths[1] - lengths[0] == orthoneg.encode(pipe, "bathtub").mask.sum() < 24
 
@@ -133,3 +133,24 @@ def test_with_a_real_t5_folding_errs_far_less_than_bfloat16_does(monkeypatch):
         print(f"{text}: {length - 512} tokens; folding {by_folding:.2%}, bfloat16 {by_bfloat16:.2%}")
         assert length - 512 <= 96
         assert 0 < by_folding < by_bfloat16 / 4
+
+
+@pytest.mark.parametrize("name", ["flux2-klein", "flux2-dev"])  # padded on the right, and on the left
+def test_the_anchored_rule_thins_padding_that_has_positions(name):
+    tiny, prompts, negatives = FAMILIES[name], ["A bathroom", "A beach"], ["bathtub", "a red sky"]
+    pipe, options = tiny.build(), {"max_sequence_length": 512}
+    pipe.to(torch.bfloat16)
+    full, short = (draw(tiny, pipe, negatives, prompts, exact, **options)[1] for exact in (True, False))
+    assert full == 3 * 512
+    assert short <= 512 + 2 * 64
+
+
+@pytest.mark.parametrize("side", [1, -1], ids=["right", "left"])
+def test_thinning_keeps_each_rows_words_and_the_weight_and_centre_of_the_padding(side):
+    places = torch.arange(200.0)[:, None]
+    rows = [texts.Text(places.half(), (places,), (places[:, 0] < n).flip([0] * (side < 0))) for n in (3, 9)]
+    for row, thin in zip(rows, texts.thinned(rows), strict=True):
+        assert torch.equal(thin.tokens.float(), thin.positions[0])
+        assert set(row.tokens[row.real, 0].tolist()) <= set(thin.tokens[thin.bias == 0, 0].tolist())
+        assert (len(thin.tokens), thin.bias.exp().sum()) == (32, pytest.approx(200))
+        assert thin.bias.softmax(0) @ thin.positions[0] == pytest.approx(99.5, abs=0.5)

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from reference import equation_9, literal
 from saved import pixels, settings
 from tiny import FAMILIES, SIZE
 
@@ -9,25 +8,45 @@ import orthoneg
 from orthoneg.guidance import attention
 
 
-@pytest.mark.parametrize("name", ["flux-dev", "sd3.5-large"])
-def test_it_is_the_size_of_the_subtracted_term_and_changes_nothing(name, monkeypatch):
-    monkeypatch.setattr(attention, "CPU_CHUNK", 10)
-    tiny, sizes = FAMILIES[name], []
-    pipe, options = tiny.build(), {"cfg": True, "num_inference_steps": 1}
-    heat = orthoneg.Heatmap(pipe)
-    with orthoneg.suppress(pipe, "bathtub", method=heat):
-        tiny.draw(pipe, "trees")  # an earlier call must not count
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_picture_and_the_callbacks_are_those_of_a_call_without_it(name):
+    tiny, steps = FAMILIES[name], []
+    pipe, options = tiny.build(), {"cfg": tiny.cfg is not None}
+    options |= {} if tiny.modular else {"callback_on_step_end": lambda _, step, *__: steps.append(step) or {}}
+    with orthoneg.suppress(pipe, "bathtub", method=(heat := orthoneg.Heatmap(pipe))) as mapping:
         mapped = tiny.draw(pipe, **options)
-    with orthoneg.suppress(pipe, "bathtub"):
+    with orthoneg.suppress(pipe, "bathtub") as run:
         assert torch.equal(tiny.draw(pipe, **options), mapped)
+    assert (mapping.settings, steps) == (run.settings, [] if tiny.modular else [0, 1] * 2)
+    size = SIZE | tiny.options
+    assert heat.values((size["width"], size["height"])).min() > 0
 
-    def measuring(z, positive, negative, alpha):
-        equation_9(z, positive, negative, alpha)
-        sizes.append((z - positive.z)[:, positive.image].norm(dim=(0, 2)))
 
-    literal(tiny, pipe, "A bathroom", {"bathtub": 2}, form={"rule": measuring}, **options)
-    got = heat.values((SIZE["width"], SIZE["height"]))
-    np.testing.assert_allclose(got, torch.stack(sizes[-3:]).norm(dim=0).view(4, 7), rtol=1e-4)
+def test_it_follows_the_global_seed_and_only_the_latest_call(monkeypatch):
+    pipe = orthoneg.load("demo")
+
+    def draw(heat, *prompts):
+        with orthoneg.suppress(pipe, "bathtub", method=heat):
+            for prompt in prompts:
+                torch.manual_seed(1)
+                image = pipe(prompt).images[0]
+        return image
+
+    first, second = orthoneg.Heatmap(pipe), orthoneg.Heatmap(pipe)
+    assert draw(first, "A beach", "A bathroom") == draw(None, "A bathroom")
+    monkeypatch.setattr(attention, "CPU_CHUNK", 10)
+    draw(second, "A bathroom")
+    np.testing.assert_allclose(first.values((48, 48)), second.values((48, 48)), rtol=1e-3)
+
+
+def test_it_works_without_the_text_encoders():
+    pipe = orthoneg.load("demo")
+    prompt, negative = (orthoneg.encode(pipe, text) for text in ("A bathroom", "bathtub"))
+    given = {"prompt_embeds": prompt.prompt_embeds, "pooled_prompt_embeds": prompt.pooled_prompt_embeds}
+    pipe.text_encoder = pipe.text_encoder_2 = None
+    with orthoneg.suppress(pipe, negative, method=(heat := orthoneg.Heatmap(pipe))):
+        pipe(**given, generator=torch.Generator().manual_seed(1))
+    assert heat.values((48, 48))[3:5].max() > heat.values((48, 48))[:3].max()
 
 
 def test_nothing_drawn_is_an_error():

@@ -13,7 +13,7 @@ import torch
 import transformers
 from comfyui.host import CHECKOUT
 from PIL import Image
-from reference import assert_matches, literal
+from reference import STRONG, assert_matches, in_the_paper, literal
 from saved import pixels, settings
 from tiny import FAMILIES, KONTEXT_AND_QWEN_EDIT, PICTURE
 
@@ -135,7 +135,8 @@ def encoded(name, text, limit):
 @pytest.mark.parametrize("name", [*AROUND, "qwen-image-2.1"])
 def test_equals_the_reference(name):
     (tiny, pipe), prompt = real(name), "Une salle de bain, 浴室 🚿"
-    concepts = {TEXTS["mixed"]: 3, TEXTS["chinese"] + TEXTS["markup"]: 2}
+    scale = 1 if in_the_paper(tiny) else STRONG
+    concepts = {TEXTS["mixed"]: 3 * scale, TEXTS["chinese"] + TEXTS["markup"]: 2 * scale}
     with (
         warnings.catch_warnings(action="error", category=orthoneg.TruncationWarning),
         orthoneg.suppress(pipe, concepts),
@@ -147,9 +148,9 @@ def test_equals_the_reference(name):
 @pytest.mark.parametrize("name", AROUND)
 def test_a_negative_that_is_cut_equals_the_reference(name):
     (tiny, pipe), negative = real(name), "a red bathtub 🛁, " * 20
-    with pytest.warns(orthoneg.TruncationWarning), orthoneg.suppress(pipe, negative, strength=3):
+    with pytest.warns(orthoneg.TruncationWarning), orthoneg.suppress(pipe, negative, strength=3, method="orthogonal"):
         got = tiny.draw(pipe)
-    assert_matches(got, literal(tiny, pipe, "A bathroom", {negative: 3}), tiny.draw(pipe))
+    assert_matches(got, literal(tiny, pipe, "A bathroom", {negative: 3}, method="orthogonal"), tiny.draw(pipe))
 
 
 @pytest.mark.parametrize("name", AROUND)

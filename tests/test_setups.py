@@ -9,7 +9,7 @@ import torch
 from diffusers.hooks import apply_group_offloading
 from diffusers.models.transformers.transformer_flux import FluxIPAdapterAttnProcessor
 from parts import add_lora
-from reference import assert_matches, literal
+from reference import STRONG, assert_matches, in_the_paper, literal
 from tiny import FAMILIES
 
 import orthoneg
@@ -18,13 +18,17 @@ from orthoneg import OrthonegError, suppress
 flux, sd3 = FAMILIES["flux-dev"], FAMILIES["sd3.5-medium"]
 
 
-def guided(tiny, pipe, negative="bathtub", **options):
-    with suppress(pipe, negative, strength=3):
+def strength(tiny):
+    return 3 if in_the_paper(tiny) else STRONG
+
+
+def guided(tiny, pipe, negative="bathtub", blank=None, **options):
+    with suppress(pipe, negative, strength=strength(tiny), blank=blank):
         return tiny.draw(pipe, **options)
 
 
 def expected(tiny, pipe, **options):
-    return literal(tiny, pipe, "A bathroom", {"bathtub": 3}, **options)
+    return literal(tiny, pipe, "A bathroom", {"bathtub": strength(tiny)}, **options)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +101,7 @@ def test_offloading_on_a_second_call_too(name, mode, device):
     pipe, right = tiny.build(), expected(tiny, tiny.build().to(device))
     offload(pipe, mode, device)
     plain = tiny.draw(pipe)
-    with suppress(pipe, "bathtub", strength=3):
+    with suppress(pipe, "bathtub", strength=strength(tiny)):
         for _ in range(2):
             assert_matches(tiny.draw(pipe), right, plain)
     assert torch.equal(tiny.draw(pipe), plain)
@@ -119,7 +123,7 @@ def test_step_caches_with_a_window(name, cache):
     pipe.transformer.enable_cache(CACHES[cache]())
     plain = tiny.draw(pipe, **options)
     assert not torch.equal(plain, tiny.draw(twin, **options)), "the cache must skip something"
-    with suppress(pipe, "bathtub", strength=3, start_step=3, end_step=7):
+    with suppress(pipe, "bathtub", strength=strength(tiny), start_step=3, end_step=7):
         got = tiny.draw(pipe, **options)
     assert_matches(got, expected(tiny, pipe, window=range(3, 7), twin=twin, **options), plain)
 
@@ -139,7 +143,7 @@ def test_cache_dit(name):
     cache_dit.enable_cache(pipe, cache_config=config)
     plain = tiny.draw(pipe, **options)
     assert not torch.equal(plain, tiny.draw(twin, **options)), "the cache must skip something"
-    with suppress(pipe, "bathtub", strength=3, start_step=1):
+    with suppress(pipe, "bathtub", strength=strength(tiny), start_step=1):
         got = tiny.draw(pipe, **options)
     assert_matches(got, expected(tiny, pipe, window=range(1, STEPS), twin=twin, **options), plain)
     assert torch.equal(tiny.draw(pipe, **options), plain)
@@ -154,11 +158,13 @@ def test_torchao(name, config):
     pipe = tiny.build()
     whole = tiny.draw(pipe)
     quantization.quantize_(pipe.transformer, getattr(quantization, config)())
-    plain, right = tiny.draw(pipe), expected(tiny, pipe)
+    plain, right = tiny.draw(pipe), literal(tiny, pipe, "A bathroom", {"bathtub": 3}, method="orthogonal")
     if "WeightOnly" in config:
-        assert_matches(guided(tiny, pipe), right, plain)
+        assert_matches(guided(tiny, pipe), expected(tiny, pipe), plain)
+    with suppress(pipe, "bathtub", strength=3, method="orthogonal"):
+        got = tiny.draw(pipe)
     # With rounded activations, the last bit of an attention can move a value by a whole level.
-    assert (guided(tiny, pipe) - right).norm() < (plain - whole).norm() < (plain - right).norm() / 3
+    assert (got - right).norm() < (plain - whole).norm() < (plain - right).norm() / 3
 
 
 def test_a_window_that_the_cache_skips_is_an_error():
@@ -208,7 +214,11 @@ def test_embeddings_with_the_text_encoders_unloaded(name):
     tiny = FAMILIES[name]
     pipe = tiny.build()
     right, length = expected(tiny, pipe), tiny.options["max_sequence_length"]
-    prompt, negative = (orthoneg.encode(pipe, text, max_sequence_length=length) for text in ("A bathroom", "bathtub"))
+    texts, papers = (
+        ("A bathroom", "bathtub", ""),
+        literal(tiny, pipe, "A bathroom", {"bathtub": 2}, method="orthogonal"),
+    )
+    prompt, negative, blank = (orthoneg.encode(pipe, text, max_sequence_length=length) for text in texts)
     given = {key: prompt.mask if "mask" in key else getattr(prompt, key) for key in ARGUMENTS[name]}
     if name == "z-image":
         given["prompt_embeds"] = list(prompt.prompt_embeds)
@@ -219,7 +229,12 @@ def test_embeddings_with_the_text_encoders_unloaded(name):
     for part in list(pipe.components):
         if part.startswith(("text_encoder", "tokenizer")):
             setattr(pipe, part, None)
-    assert_matches(guided(tiny, pipe, negative, prompt=None, **given), right)
+    assert_matches(guided(tiny, pipe, negative, blank, prompt=None, **given), right)
+    with suppress(pipe, negative) as run:
+        assert_matches(tiny.draw(pipe, None, **given), papers)
+    assert run.settings["method"] == "orthogonal"
+    with pytest.raises(OrthonegError, match="blank="):
+        suppress(pipe, negative, method="anchored")
     with pytest.raises(OrthonegError, match=r"orthoneg\.encode"):
         guided(tiny, pipe, prompt=None, **given)
 

@@ -11,6 +11,8 @@ from reference import assert_matches
 from orthoneg.bench.speed import shapes, timing
 from orthoneg.engine import texts
 from orthoneg.families import FAMILIES
+from orthoneg.guidance.methods import Orthogonal
+from orthoneg.hosts.diffusers.concepts import parse
 
 NARROW = {"num_attention_heads": 1}
 NARROWER = {
@@ -37,7 +39,9 @@ def test_random_weights(cli, family):
     assert ("two-branch" in forms) == (family in ("flux", "sd3.5"))
     assert [forms[name]["flops"] for name in ("stock", "unguided", "cfg")] == [1, 1, 2]
     assert 1 < forms["default"]["flops"] <= forms["exact"]["flops"]
-    assert (forms["default"]["flops"] < forms["exact"]["flops"]) == (family in ("flux", "sd3.5", "chroma"))
+    assert (forms["default"]["flops"] < forms["exact"]["flops"]) == (
+        family in ("flux", "sd3.5", "chroma", "flux2", "flux3")
+    )
     assert forms["stock"]["peak_bytes"] == forms["unguided"]["peak_bytes"] < forms["exact"]["peak_bytes"]
 
 
@@ -47,16 +51,17 @@ def test_the_two_branch_baseline_computes_the_same_thing(family, monkeypatch):
     shape, seen, time_steps = FAMILIES[family].shape, [], timing.time_steps
     monkeypatch.setattr(timing, "time_steps", lambda *arguments: seen.append(time_steps(*arguments)) or seen[0])
     torch.manual_seed(0)
-    call = shapes.random_call(
+    view, call, negative = shapes.random_call(
         FAMILIES[family], shapes.block_counts(shape, 3), shapes.Sizes(2, 4, 6, 100, torch.zeros(0)), 3
     )
-    timing.measure(*call, ["exact", "two-branch"], rounds=1)
+    timing.measure(view, call, parse(negative, 4), Orthogonal(), ["exact", "two-branch"], rounds=1)
     outputs = seen[0][1]
     assert_matches(outputs["two-branch"], outputs["exact"], outputs["stock"])
 
 
 def test_a_real_model(cli):
-    out = cli("speed", "--model", "demo", "--negative", "mirror", "--rounds", 1).out
+    out = cli("speed", "--model", "demo", "--negative", "mirror", "--rounds", 1, "--method", "orthogonal").out
+    assert "has 42 tokens" in cli("speed", "--model", "demo", "-n", "mirror, bathtub", "--rounds", 1).out
     assert all(word in out for word in ("two-branch", "cfg", "spread", "of the guidance's effect"))
 
 

@@ -21,7 +21,7 @@ BATHROOM = ("generate", "A bathroom", "-m", "demo", "--seed", 1)
 
 
 class Scripted(Judge):
-    """Each picture is a tuple: the concepts in it, its alignment and its quality."""
+    """Each picture is a tuple: the things in it, its alignment and its quality."""
 
     def ask(self, picture, question):
         if picture is None:
@@ -31,27 +31,84 @@ class Scripted(Judge):
         return {chosen or ("Yes" if question.subject in present else "No"): 1.0}
 
 
-def search(pictures, first):
+class Listing(Scripted):
+    def tell(self, picture, question):
+        return ", ".join([*picture[0], "ghost"])
+
+
+def showing(things, alignment=5, quality=5):
+    return things.split(), alignment, quality
+
+
+ROOM = showing("tub rug sink lamp")
+
+
+def search(pictures, first, plain=ROOM, judge=Listing, prompt="a room", keep=()):
     stream = iter(pictures)
-    return Verifier(Scripted(), len(pictures)).search(lambda *_: (next(stream),) * 2, "a room", 7, first)
+
+    def draw(seed, strengths):
+        return (next(stream) if any(strengths.values()) else plain,) * 2
+
+    return Verifier(judge(), len(pictures)).search(draw, prompt, 7, first, keep)
+
+
+def path(result):
+    return [(one.seed // SEED_STRIDE, *one.strengths.values()) for one in result.tries]
 
 
 def test_the_strength_rises_for_what_is_left_and_then_the_seed_changes():
-    result = search([(["a", "c"], 5, 5), (["a"], 5, 5), (["b"], 5, 5), ([], 5, 5)], {"a, b": 4, "c": 2})
-    assert [(one.seed, *one.strengths.values()) for one in result.tries] == [
-        (7, 4, 2),
-        (7, 6, 3),
-        (7, 9, 3),
-        (7 + SEED_STRIDE, 4, 2),
-    ]
+    left = ["tub sink lamp", "tub lamp", "rug lamp", "rug lamp", "lamp"]
+    result = search([showing(things) for things in left], {"tub, rug": 4, "sink": 2})
+    assert path(result) == [(0, 4, 2), (0, 6, 3), (0, 9, 3), (0, 13.5, 3), (1, 4, 2)]
     assert (result.verified, result.chosen) == (True, result.tries[-1])
+    assert result.verdict == "verified after 5 tries. tub: gone. rug: gone. sink: gone. Kept: lamp"
 
 
-def test_a_harmed_or_unjudged_picture_is_not_accepted_and_the_best_is_kept():
-    result = search([([], 2, 5), None, (["a"], 5, 4), ([], 5, 3)], {"a": 4})
-    assert (result.verified, result.image) == (False, (["a"], 5, 4))
-    assert [one.seed // SEED_STRIDE for one in result.tries] == [0, 1, 2, 2]
-    assert result.tries[1].error == "no idea"
+@pytest.mark.parametrize("harmed", [showing("rug sink"), showing("rug sink lamp", 3), showing("rug sink lamp", 5, 3)])
+def test_harm_lowers_the_strength_and_the_search_then_closes_in(harmed):
+    result = search([harmed, ROOM, showing("rug sink lamp")], {"tub": 8})
+    assert (result.verified, path(result)) == (True, [(0, 8), (0, 4), (0, 5.66)])
+
+
+def test_a_flaw_that_the_plain_picture_has_too_changes_the_seed_and_not_the_strength():
+    result = search([showing("", 5, 3)] * 2, {"tub": 4}, plain=showing("tub", 5, 3))
+    assert (result.verified, path(result)) == (False, [(0, 4), (1, 4)])
+
+
+def test_an_empty_room_is_no_success_but_is_preferred_to_the_target():
+    with_target = search([ROOM, showing("", 1, 1), None, showing("rug", 2, 2), ROOM], {"tub": 4})
+    assert (with_target.verified, with_target.image) == (False, showing("rug", 2, 2))
+    assert with_target.tries[2].error == "no idea"
+    assert "tub: gone. Lost: sink, lamp" in with_target.verdict
+    assert search([ROOM, showing("", 1, 1)], {"tub": 4}).image == showing("", 1, 1)
+
+
+def test_each_concept_is_reported():
+    result = search([showing("tub sink lamp")], {"tub, rug": 4})
+    assert result.gone == {"tub": False, "rug": True}
+    assert "tub: still there. rug: gone. Try a higher strength" in result.verdict
+    assert search([None], {"tub": 4}).gone == {"tub": None}
+
+
+def test_the_plain_picture_is_returned_if_the_target_was_never_there():
+    result = search([showing("")], {"kite": 4})
+    assert (result.verified, result.image, result.chosen.strengths) == (True, ROOM, {"kite": 0})
+    assert "kite: not there" in result.verdict
+
+
+def test_keep_must_survive_with_a_judge_that_lists_nothing():
+    assert search([showing("")], {"tub": 4}, judge=Scripted).verdict.endswith("no other object to keep")
+    result = search([showing("rug")], {"tub": 4}, judge=Scripted, keep=["rug, lamp", "piano"])
+    assert (result.verified, result.chosen.kept, result.chosen.lost) == (False, ["rug"], ["lamp"])
+
+
+@pytest.mark.parametrize(
+    ("prompt", "asked"),
+    [("Two Tubs.", True), ("no rug, a tub", True), ("a room without a tub", False), ("a tuba", False)],
+)
+def test_a_prompt_that_asks_for_the_target(prompt, asked):
+    result = search([showing("rug sink lamp", 3)], {"tub": 4}, prompt=prompt)
+    assert result.verified == ("The prompt itself asks for tub" in result.verdict) == asked
 
 
 def test_a_judge_that_keeps_failing_ends_the_search(cli):
@@ -68,17 +125,36 @@ def test_on_the_embedded_model():
         results.append(result := orthoneg.verify(pipe, scene.prompts[0], target, seed=seed, num_inference_steps=12))
         reading = read(result.image)
         assert (result.verified, reading.has(target), reading.scene) == (True, False, scene.name)
+        plain = read(pipe(scene.prompts[0], generator=torch.Generator().manual_seed(result.chosen.seed)).images[0])
+        assert all(map(reading.has, set(plain.objects.values()) - {target}))
     assert np.mean([len(result.tries) for result in results]) <= 1.3
 
-    weak = orthoneg.verify(pipe, "A bathroom", {"bathtub": None}, seed=1, strength=0.5, num_inference_steps=12)
-    assert [one.strengths["bathtub"] for one in weak.tries[:2]] == [0.5, 0.75]
+    weak = orthoneg.verify(pipe, "A bathroom", {"bathtub": None}, seed=1, strength=0.2, num_inference_steps=12)
+    assert [one.strengths["bathtub"] for one in weak.tries[:2]] == [0.2, 0.3]
     with orthoneg.suppress(pipe, weak.chosen.strengths):
         generator = torch.Generator().manual_seed(weak.chosen.seed)
         assert pipe("A bathroom", num_inference_steps=12, generator=generator).images[0] == weak.image
 
 
+def test_in_python_a_doubtful_result_warns():
+    pipe = orthoneg.load("demo")
+    with pytest.warns(orthoneg.VerificationWarning, match="UNVERIFIED after 1 try. bathtub: still there"):
+        orthoneg.verify(pipe, "A bathroom", "bathtub", seed=1, strength=0.01, tries=1)
+    with pytest.warns(orthoneg.VerificationWarning, match="The prompt itself asks for bathtub"):
+        result = orthoneg.verify(pipe, "A bathroom with a bathtub", "bathtub", seed=3, strength=12)
+    assert not read(result.image).has("bathtub")
+
+
+def test_the_command_saves_the_plain_picture_if_the_target_was_never_there(cli):
+    result = cli(*BATHROOM, "-n", "kite, cake", "--verify", "--heatmap", "-o", "v.png")
+    cli(*BATHROOM, "-o", "plain.png")
+    assert (result.status, settings("v.png")["strength"]) == (0, 0)
+    assert "kite: not there. cake: not there" in result.out
+    assert np.array_equal(pixels("v.png"), pixels("plain.png"))
+
+
 def test_the_stored_settings_reproduce_the_verified_picture(cli):
-    result = cli(*BATHROOM, "-n", "bathtub", "-s", 0.5, "--verify", "-o", "v.png")
+    result = cli(*BATHROOM, "-n", "bathtub", "-s", 0.2, "--verify", "-o", "v.png")
     stored = settings("v.png")
     assert (result.status, stored["verified"], stored["tries"][0]["present"]) == (0, True, ["bathtub"])
     cli(*BATHROOM, "-n", "bathtub", "-s", stored["strength"], "--seed", stored["seed"], "-o", "again.png")
@@ -122,14 +198,14 @@ def test_the_benchmark_says_who_verified(cli):
 
 
 def test_repeated_negatives_with_their_own_strengths(cli):
-    cli(*BATHROOM, "-n", "bathtub", "-s", 0.25, "-n", "mirror", "-s", 2, "-o", "o.png")
-    assert settings("o.png")["concepts"] == [["bathtub", 0.25], ["mirror", 2]]
+    cli(*BATHROOM, "-n", "bathtub", "-s", 0.125, "-n", "mirror", "-s", 4, "-o", "o.png")
+    assert settings("o.png")["concepts"] == [["bathtub", 0.125], ["mirror", 4]]
     pipe = orthoneg.load("demo")
-    with orthoneg.suppress(pipe, {"bathtub": 0.25, "mirror": 2}):
+    with orthoneg.suppress(pipe, {"bathtub": 0.125, "mirror": 4}):
         expected = pipe("A bathroom", num_inference_steps=12, generator=torch.Generator().manual_seed(1)).images[0]
     assert np.array_equal(pixels("o.png")[::8, ::8], expected)
     assert list(read(Image.open("o.png")).objects.values()) == ["bathtub"]
 
-    cli(*BATHROOM, "-n", "bathtub", "-s", 0.25, "-n", "mirror", "-s", 2, "--compare", "-o", "both.png")
+    cli(*BATHROOM, "-n", "bathtub", "-s", 0.125, "-n", "mirror", "-s", 4, "--compare", "-o", "both.png")
     cli(*BATHROOM, "-o", "plain.png")
     assert np.array_equal(panels("both.png", 2), [pixels("plain.png"), pixels("o.png")])

@@ -144,6 +144,9 @@ def test_a_block_yields_what_its_latest_call_used(pipe):
         "start_step": 2,
         "end_step": 28,
         "exact": False,
+        "keep": [],
+        "mask": False,
+        "muted": None,
     }
     with suppress(pipe, orthoneg.encode(pipe, "sky"), method=orthoneg.NAG(limit=2)) as run:
         flux.draw(pipe)

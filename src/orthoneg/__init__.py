@@ -7,11 +7,11 @@ with orthoneg.suppress(pipe, "bathtub"):
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import NoEffectWarning, OrthonegError, TruncationWarning
+from .errors import NoEffectWarning, OrthonegError, TruncationWarning, VerificationWarning
 
 if TYPE_CHECKING:
     from .generate.verifying import verify
-    from .guidance.methods import NAG, NASA, VSF, Method, Orthogonal
+    from .guidance.methods import NAG, NASA, VSF, Anchored, Method, Orthogonal
     from .hosts.diffusers import Embeddings, encode, suppress, wrap
     from .hosts.diffusers.heatmap import Heatmap
     from .loading.pipelines import load
@@ -21,6 +21,7 @@ __all__ = [
     "NAG",
     "NASA",
     "VSF",
+    "Anchored",
     "Embeddings",
     "Heatmap",
     "Method",
@@ -28,6 +29,7 @@ __all__ = [
     "Orthogonal",
     "OrthonegError",
     "TruncationWarning",
+    "VerificationWarning",
     "encode",
     "load",
     "suppress",
@@ -38,7 +40,7 @@ __all__ = [
 # Imported on first use: torch and diffusers take seconds, and `orthoneg --help` needs neither.
 _HOMES = {
     "Embeddings": ".hosts.diffusers",
-    **dict.fromkeys(["Method", "NAG", "NASA", "Orthogonal", "VSF"], ".guidance.methods"),
+    **dict.fromkeys(["Anchored", "Method", "NAG", "NASA", "Orthogonal", "VSF"], ".guidance.methods"),
     "encode": ".hosts.diffusers",
     "load": ".loading.pipelines",
     "suppress": ".hosts.diffusers",

@@ -21,6 +21,10 @@ class NoEffectWarning(UserWarning):
     """A negative was given in a way that leaves the picture as it would be without."""
 
 
+class VerificationWarning(UserWarning):
+    """A picture stayed unverified, or its prompt asks for what its negative keeps out."""
+
+
 @contextmanager
 def within(place: object, field: str | None = None) -> Iterator[None]:
     """Say in which file or row, if any, and in which setting an error lies."""

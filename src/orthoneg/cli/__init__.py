@@ -8,6 +8,7 @@ import click
 
 from .. import __version__
 from .bench import bench
+from .calibrate import calibrate
 from .check import check
 from .draw import generate, sweep
 from .reporting import explained
@@ -28,6 +29,7 @@ def orthoneg() -> None:
 
 orthoneg.add_command(generate)
 orthoneg.add_command(sweep)
+orthoneg.add_command(calibrate)
 orthoneg.add_command(check)
 orthoneg.add_command(speed)
 orthoneg.add_command(bench)

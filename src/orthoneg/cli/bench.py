@@ -68,9 +68,9 @@ picture_options = options(
         "--methods",
         type=parse_names,
         metavar="A,B,...",
-        help="Names (none, negation, cfg, nasa, nag, vsf, orthogonal, verified, kontext, qwen-edit), "
-        "NAME@STRENGTH, a .py file, or groups (baselines, editors, instructions, ablations, sweep, all).  "
-        "[default: baselines]",
+        help="Names (none, negation, cfg, nasa, nag, vsf, orthogonal, anchored, verified, verified-anchored, "
+        "kontext, qwen-edit), NAME@STRENGTH, a .py file, or groups (baselines, editors, instructions, ablations, "
+        "sweep, all).  [default: baselines]",
     ),
     click.option("--scenarios", help="dcs, demo or a file.  [default: dcs; demo for the demo model]"),
     click.option("--seeds", type=parse_seeds, metavar="A,B,...", help="[default: 0,1,2,3]"),

@@ -22,6 +22,7 @@ from .options import (
     take_verification,
     verification_options,
 )
+from .reporting import with_flags
 
 MAX_SWEEP = 12
 SWEEPS = {"cfg": (0, 2, 3.5, 5, 7), "nag": (0, 2, 4, 6, 9), "nasa": (0, 0.1, 0.2, 0.3, 0.5)}  # their scales are not α
@@ -42,11 +43,11 @@ def parse_strengths(text: str) -> list[float]:
     "--strength",
     type=STRENGTH,
     multiple=True,
-    help="The paper's α; or give one for each --negative.  [default: 2 below 12 steps, else 4]",
+    help="The paper's α; or give one for each --negative.  [default: the method's]",
 )
 @click.option("--compare", is_flag=True, help="Put the plain and the guided picture side by side.")
 @click.option("--prompts", type=FILE, help="Draw each line or row of this file. -o is then a folder.")
-@click.option("--heatmap", is_flag=True, help="Also save a map of where the guidance acted, as NAME-heatmap.png.")
+@click.option("--heatmap", is_flag=True, help="Also save a map of where the thing was, as NAME-heatmap.png.")
 @click.option("--verify", is_flag=True, help="Ask a judge, and retry until the negative is gone.")
 @verification_options
 @drawing_options
@@ -99,10 +100,11 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], **how: Any) ->
     from ..storage import files, pictures
 
     model, output, force, image_path = (given.pop(name) for name in ("model", "output", "force", "image"))
+    mask_path = given.pop("mask")
     options = jobs.JobOptions(model, take_load_options(given, img2img=image_path is not None), **how)
     given["negative"] = ", ".join(text.strip() for text in given["negative"] if not is_blank(text))
     given["seed"] = secrets.randbelow(2**32) if given["seed"] is None else given["seed"]
-    base = Request(prompt, image=image_path and image_path.name, **given)
+    base = Request(prompt, image=image_path and image_path.name, mask=mask_path and mask_path.name, **given)
     todo = read_prompts(prompts, base) if prompts else [("", base)]
     if not any(request.negative for _, request in todo):
         refuse_idle_options(base, options.layout)
@@ -110,19 +112,22 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], **how: Any) ->
     for path in paths if options.heatmap else []:
         files.check_writable(jobs.heatmap_path(path), force)
     image = pictures.read_image(image_path) if image_path else None
+    mask = pictures.open_image(mask_path, "mask") if mask_path else None
     if model in PRESETS:  # spares the seconds that the import below takes
         jobs.check_jobs(todo, PRESETS[model])
 
     from ..generate.runner import run_jobs
 
     unverified = 0
-    for path, (picture, record, heatmap) in zip(paths, run_jobs(todo, options, image), strict=True):
+    for path, (picture, record, heatmap) in zip(paths, run_jobs(todo, options, image, mask), strict=True):
         strengths = ", ".join(f"{value:g}" for value in record.negatives.values())
-        outcome = f", strength {strengths}; {record.verdict()}" if record.tries else ""
+        outcome = f", strength {strengths}; {record.verdict}" if record.tries else ""
         for file, content, layout in ((path, picture, options.layout), (jobs.heatmap_path(path), heatmap, "heatmap")):
             if content:
                 files.write_whole(file, pictures.as_png(content, record.replace(layout=layout)), force)
                 click.echo(f"Saved {file} (seed {record.seed}{outcome})")
+        if record.note:
+            click.echo(with_flags(record.note), err=True)
         unverified += record.verified is False
     if unverified:
         raise OrthonegError(f"{unverified} picture(s) stayed unverified. The best try is saved, and lists every try.")
@@ -130,8 +135,13 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], **how: Any) ->
 
 def refuse_idle_options(base: Request, layout: str) -> None:
     """For a run without a negative."""
-    needing = {"sweep": layout == "sweep", "--compare": layout == "compare", "--strength": base.strength}
+    needing: dict[str, object] = {
+        "sweep": layout == "sweep",
+        "--compare": layout == "compare",
+        "--strength": base.strength,
+    }
     needing |= {"--start-step": base.start_step, "--end-step": base.end_step}
-    needing |= {"--method": base.method not in ("orthogonal", "none")}
+    needing |= {"--method": base.method not in (None, "orthogonal", "none"), "--keep": base.keep}
+    needing |= {"--mask": base.mask}
     if option := next((option for option, used in needing.items() if used), None):
         raise OrthonegError(f"{option} needs something to keep out", "--negative")

@@ -106,13 +106,14 @@ editor_option = click.option(
 drawing_options = options(
     click.option(
         "--method",
-        default="orthogonal",
-        show_default=True,
-        help="Or none, negation, cfg, nag, nasa, vsf, an ablation, an editor (kontext, qwen-edit) or a .py file.",
+        help="anchored, orthogonal, none, negation, cfg, nag, nasa, vsf, an ablation, an editor (kontext, qwen-edit) "
+        "or a .py file.  [default: orthogonal on FLUX.1 and SD3.5, else anchored]",
     ),
+    click.option("--keep", multiple=True, help="Something to protect. May be repeated."),
+    click.option("--mask", type=FILE, help="A picture that is white where the negative should act, and else black."),
     click.option("--seed", type=click.IntRange(0, MAX_SEED), help="[default: random; it is always reported]"),
     sampling_options,
-    click.option("--start-step", type=click.IntRange(0), help="The first guided step.  [default: steps * 2 // 28]"),
+    click.option("--start-step", type=click.IntRange(0), help="The first guided step.  [default: the method's]"),
     click.option("--end-step", type=click.IntRange(1), help="The first step after it that is not guided."),
     click.option("--exact", is_flag=True, help="Do not fold the negative's padding. Slower in 16 bits."),
     click.option("--image", type=FILE, help="A picture to start from, or to use as a reference."),

@@ -1,7 +1,7 @@
 """`orthoneg speed`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..bench.speed.timing import SpeedReport
 
 FORMS = ("unguided", "default", "exact", "two-branch", "cfg")
+METHODS = ("anchored", "orthogonal")
 CPU_BLOCKS = 3
 RANDOM_ONLY = ("family", "blocks", "text_length", "negative_tokens")
 
@@ -28,6 +29,7 @@ RANDOM_ONLY = ("family", "blocks", "text_length", "negative_tokens")
 @click.option("--text-length", type=click.IntRange(8, 512), help="Tokens, with padding.  [default: the family's]")
 @click.option("--negative-tokens", type=click.IntRange(1, 512), help="Without padding.  [default: 3]")
 @click.option("-n", "--negative", help="With --model.  [default: bathtub]")
+@click.option("--method", type=click.Choice(METHODS), help="[default: the model's]")
 @size_option
 @click.option("--batch", type=click.IntRange(1, 64), default=1, show_default=True)
 @click.option("--rounds", type=click.IntRange(1, 1000), default=5, show_default=True)
@@ -51,9 +53,10 @@ def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool,
         )
 
     from ..bench.speed.timing import measure
+    from ..guidance.methods import find_method
 
-    view, call, negative, about = real_model(model, loading, given) if real else random_weights(loading, given)
-    report = measure(view, call, negative, list(forms or FORMS), rounds)
+    view, call, concepts, about = real_model(model, loading, given) if real else random_weights(loading, given)
+    report = measure(view, call, concepts, find_method(about["method"]), list(forms or FORMS), rounds)
     about |= describe(view.prompt_embeds(call.inputs)) | {"compiled": loading.compile, "rounds": rounds}
     if as_json:
         click.echo(json.dumps(about | asdict(report), indent=2))
@@ -64,16 +67,24 @@ def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool,
 def real_model(name: str | None, loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
     from ..bench.speed.timing import first_call
     from ..generate.settings import resolve_request
+    from ..hosts.diffusers.concepts import parse
     from ..hosts.diffusers.encoding import encode_text, options_of
     from ..loading.pipelines import open_model, resolve
 
     negative = "bathtub" if is_blank(given["negative"] or "") else given["negative"].strip()
     source, loading = resolve(name, loading)
-    settings = resolve_request(Request("A bathroom", negative, size=given["size"]), source.preset)
+    settings = resolve_request(
+        Request("A bathroom", negative, size=given["size"], method=given["method"]), source.preset
+    )
     model = open_model(source, loading, quiet=True)
     view, call = first_call(model, settings, given["batch"])
-    about = {"model": model.record.model, "size": settings.size}
-    return view, call, encode_text(view, negative, options_of(view, call)), about
+    about = {"model": model.record.model, "size": settings.size, "method": settings.method}
+    concepts = parse(negative, settings.strength)
+    concepts = concepts.split() if settings.attention and settings.attention.anchors else concepts
+    # Encoded now, as that is not to be timed.
+    encoded = {text: encode_text(view, str(text), options_of(view, call)) for text in ["", *dict(concepts.rows[0])]}
+    blank = encoded.pop("")
+    return view, call, replace(parse(dict.fromkeys(encoded.values()), settings.strength), blank=blank), about
 
 
 def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
@@ -81,6 +92,7 @@ def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, An
 
     from ..bench.speed import shapes
     from ..hosts.diffusers.compiling import compile_blocks
+    from ..hosts.diffusers.concepts import parse
     from ..loading.placement import choose_device, choose_dtype
 
     name, (width, height) = given["family"] or "flux", given["size"] or (1024, 1024)
@@ -99,7 +111,9 @@ def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, An
     if loading.compile:
         compile_blocks(view)
     about = {"model": f"{name} with random weights and {sum(blocks.values())} blocks", "size": (width, height)}
-    return view, call, negative, about
+    about["method"] = given["method"] or family.method
+    blank = shapes.random_negative(view, sizes, call.inputs, max(1, words - 1))
+    return view, call, replace(parse(negative, None), blank=blank), about
 
 
 def describe(text: Any) -> dict[str, Any]:

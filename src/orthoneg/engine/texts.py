@@ -7,8 +7,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..guidance.attention import Negative, Words, as_bias
-from ..guidance.folding import BUCKET, FOLDED_DTYPES, fold
+from ..guidance.folding import BUCKET, FOLDED_DTYPES, WORTHWHILE, fold
 from ..guidance.kernels import MASKED, wide
+
+LEAST_SAMPLES = 12  # of thinned padding
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,22 @@ class Text:
         if self.bias is not None:
             return self.bias
         return self.tokens.new_zeros(len(self.tokens), dtype=wide(self.tokens.dtype))
+
+
+def thinned(texts: list[Text]) -> list[Text]:
+    """For padding that has positions: evenly spaced tokens stand for the rest. All rows keep the same places."""
+    flags = [text.real for text in texts if text.real is not None and len(text.real) == len(texts[0].tokens)]
+    if len(flags) < len(texts) or texts[0].tokens.dtype not in FOLDED_DTYPES:
+        return texts
+    real = torch.stack(flags).any(0)
+    words, padding = real.nonzero()[:, 0], (~real).nonzero()[:, 0]
+    samples = LEAST_SAMPLES + -(len(words) + LEAST_SAMPLES) % BUCKET
+    if len(words) + samples > WORTHWHILE * len(real):
+        return texts
+    runs = padding.tensor_split(samples)
+    places = torch.cat([words, torch.stack([run[len(run) // 2] for run in runs])])
+    bias = texts[0].key_bias().new_tensor([1] * len(words) + [len(run) for run in runs]).log()
+    return [Text(text.tokens[places], tuple(table[places] for table in text.positions), bias=bias) for text in texts]
 
 
 def stack(tensors: list[Tensor], length: int, fill: float = 0) -> Tensor:

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 Inputs = dict[str, Any]  # a function's arguments, by name
 
+Grid = tuple[int, int]  # the height and width of a picture, in tokens
+
 APACHE = "Apache-2.0"
 
 
@@ -56,6 +58,10 @@ class Preset:
         from . import family_of
 
         return family_of(self.pipeline)
+
+    @property
+    def method(self) -> str:
+        return "anchored" if self.demo else self.family.method
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +117,7 @@ class DiffusersAdapter:
     rotary: Literal["sequence", "text", "rows"] | None = "sequence"
     per_token: tuple[str, ...] = ()  # arguments that repeat one value for each token of the text
     text_norms: Mapping[str, str] = field(default_factory=dict)  # in each list of blocks, what a pooled vector drives
+    grids: Callable[[Inputs], list[Grid]]  # of the picture and any references, in the order of their tokens
     patch: int = 2  # latent pixels along the side of a token
 
 
@@ -130,11 +137,12 @@ class ComfyUIAdapter:
 class Family:
     name: str
     key: str  # for `orthoneg speed`
+    method: str = "anchored"  # the default. The paper's rule is that where the paper has evidence on real weights.
     # "joint": the negative's tokens pass through the blocks. "cached": only its keys and values are handed to them.
     attention: Literal["joint", "cached"] = "joint"
     # "folded": attended, with no positions. "kept": attended, with positions. "dropped": masked, or not there.
     padding: Literal["folded", "kept", "dropped"]
-    text_multiple: int = 1  # the model itself pads each text to this
+    multiple: int = 1  # the model itself pads each text, and the image, to this many tokens
     image_follows_text: bool = False  # in its rotary position
     end_tokens: bool = False  # equation 9 sums only the keys up to each encoder's end token
     float16: bool = False  # known not to overflow in it, text encoders included
@@ -146,4 +154,4 @@ class Family:
     comfyui: ComfyUIAdapter | None = None
 
     def padded(self, tokens: int) -> int:
-        return tokens + -tokens % self.text_multiple
+        return tokens + -tokens % self.multiple

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count, whole_length, zero_ids
+from .tokens import count, id_grids, whole_length, zero_ids
 
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
@@ -33,6 +33,7 @@ FAMILY = Family(
         encode=encode,
         sequence_length=whole_length,
         as_prompt=zero_ids,
+        grids=lambda inputs: id_grids(inputs["img_ids"]),
         mask_as_bias="attention_mask",
         blocks=("transformer_blocks", "single_transformer_blocks"),
     ),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count, first, whole_length, zero_ids
+from .tokens import count, first, id_grids, whole_length, zero_ids
 
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
@@ -40,6 +40,7 @@ KINDS = ("", "Img2Img", "Inpaint")
 FAMILY = Family(
     name="FLUX.1",
     key="flux",
+    method="orthogonal",
     padding="folded",
     float16=True,
     presets={"flux-dev": DEV, "flux-schnell": SCHNELL, "flux-kontext": KONTEXT, "demo": DEMO},
@@ -59,6 +60,7 @@ FAMILY = Family(
         encoder_sees_padding=True,
         cfg_scale="true_cfg_scale",
         as_prompt=zero_ids,
+        grids=lambda inputs: id_grids(inputs["img_ids"]),
         blocks=("transformer_blocks", "single_transformer_blocks"),
         text_norms={"transformer_blocks": "norm1_context", "single_transformer_blocks": "norm"},
     ),

@@ -1,10 +1,10 @@
-"""FLUX.2 dev and klein. All 512 tokens of a negative are computed, because each has its own rotary position."""
+"""FLUX.2 dev and klein. Each token of padding has its own rotary position, so the padding cannot be folded."""
 
 from dataclasses import replace
 from typing import Any
 
 from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import counting_ids, own_copy, whole_length
+from .tokens import counting_ids, first, id_grids, own_copy, whole_length
 
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
@@ -15,7 +15,10 @@ def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
     messages = [{"role": role, "content": [{"type": "text", "text": x}] if system else x} for role, x in turns]
     extra = {} if system else {"add_generation_prompt": True, "enable_thinking": False}
     ids = own_copy(pipe.tokenizer).apply_chat_template([messages], tokenize=True, return_dict=True, **extra)
-    return Encoded(tokens, needed=len(ids["input_ids"][0]), limit=tokens.shape[1])
+    needed, side = len(ids["input_ids"][0]), getattr(pipe.tokenizer, "tokenizer", pipe.tokenizer).padding_side
+    return Encoded(
+        tokens, None, [first(needed, tokens.shape[1])[:: -1 if side == "left" else 1]], needed, tokens.shape[1]
+    )
 
 
 def model(name: str, pipeline: str, width: int) -> Preset:
@@ -57,6 +60,7 @@ FAMILY = Family(
         sequence_length=whole_length,
         cfg_scale=None,
         as_prompt=counting_ids,
+        grids=lambda inputs: id_grids(inputs["img_ids"]),
         blocks=("transformer_blocks", "single_transformer_blocks"),
     ),
     comfyui=ComfyUIAdapter(model="Flux2", network="Flux", refused_references=("index_timestep_zero",)),

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import OrthonegError
 from .base import DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count, counting_ids
+from .tokens import count, counting_ids, id_grids
 
 
 def encoder(pipe: Any) -> tuple[Any, str]:
@@ -60,6 +60,7 @@ FAMILY = Family(
         cfg="guider",
         cfg_scale=None,
         as_prompt=as_prompt,
+        grids=lambda inputs: id_grids(inputs["img_ids"]) + id_grids(inputs.get("image_cond_ids")),
         varies_by_step=lambda config: config.flow_map,  # the distilled model modulates text by the step's target
         blocks=("single_transformer_blocks",),
         per_token=("temb_mod_context",),

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .base import DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count
+from .tokens import count, id_grids
 
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
@@ -45,6 +45,11 @@ FAMILY = Family(
         inputs=inputs,
     ),
     diffusers=DiffusersAdapter(
-        pipelines=("Krea2Pipeline",), encode=encode, cfg="second call", cfg_off=0, as_prompt=as_prompt
+        pipelines=("Krea2Pipeline",),
+        encode=encode,
+        cfg="second call",
+        cfg_off=0,
+        as_prompt=as_prompt,
+        grids=lambda inputs: id_grids(inputs["position_ids"][-inputs["hidden_states"].shape[1] :]),
     ),
 )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count
+from .tokens import count, listed_grids
 
 WEIGHTS = {"txt_norm.weight": (3584,), "transformer_blocks.0.img_mod.1.weight": (18432, 3072)}
 
@@ -51,6 +51,7 @@ FAMILY = Family(
         blank_negative=" ",
         as_prompt=lambda inputs, tokens: {"encoder_hidden_states_mask": None},
         rotary="text",
+        grids=listed_grids,
     ),
     comfyui=ComfyUIAdapter(model="QwenImage", network="QwenImageTransformer2DModel", masks=True),
 )

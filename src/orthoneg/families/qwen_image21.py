@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .base import DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .tokens import listed_grids
 
 CORNER = (1, 2, 2)  # the smallest picture: four tokens
 
@@ -71,6 +72,7 @@ FAMILY = Family(
         as_prompt=as_prompt,
         check=check,
         keys_and_values=keys_and_values,
+        grids=listed_grids,
         patch=1,
     ),
 )

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .base import ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count, first
+from .tokens import count, first, latent_grid
 
 
 def up_to_ends(pipe: Any, clip_l: str, clip_g: str, t5: str, length: int) -> list[bool]:
@@ -51,6 +51,7 @@ PAG = "its perturbed attention replaces the joint attention"
 FAMILY = Family(
     name="SD3 and SD3.5",
     key="sd3.5",
+    method="orthogonal",
     padding="folded",
     end_tokens=True,
     float16=True,
@@ -81,6 +82,7 @@ FAMILY = Family(
         as_prompt=lambda inputs, tokens: {},
         text_first=False,
         rotary=None,
+        grids=lambda inputs: latent_grid(inputs["hidden_states"], 2),
         text_norms={"transformer_blocks": "norm1_context"},
     ),
     comfyui=ComfyUIAdapter(

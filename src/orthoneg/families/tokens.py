@@ -1,11 +1,12 @@
-"""Counting a text's tokens, and giving them positions."""
+"""Counting a text's tokens, giving them positions, and finding where the image's tokens lie."""
 
+import re
 import unicodedata
 from copy import deepcopy
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .base import Inputs
+from .base import Grid, Inputs
 
 COPIES: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
@@ -16,6 +17,12 @@ def is_blank(text: str) -> bool:
         unicodedata.category(character)[0] in "PZ" or unicodedata.category(character) in ("Cc", "Cf")
         for character in text
     )
+
+
+def concepts_in(negative: str) -> list[str]:
+    """The items of a list with commas, semicolons or line breaks, in the Chinese forms too."""
+    items = (item.strip() for item in re.split(r"[,;\n，；、]", negative))
+    return list(dict.fromkeys(item for item in items if not is_blank(item)))
 
 
 def own_copy(tokenizer: Any) -> Any:
@@ -48,3 +55,22 @@ def zero_ids(inputs: Inputs, tokens: Any) -> Inputs:
 
 def counting_ids(inputs: Inputs, tokens: Any) -> Inputs:
     return {"txt_ids": inputs["txt_ids"].new_tensor([(0, 0, 0, place) for place in range(tokens.shape[1])])}
+
+
+def id_grids(ids: Any) -> list[Grid]:
+    """From position ids whose second and third axes are the row and the column. Each picture starts at (0, 0)."""
+    pictures: list[list[float]] = []
+    for row, column in [] if ids is None else (ids[0] if ids.ndim == 3 else ids)[:, 1:3].tolist():
+        if row == column == 0:
+            pictures.append([])
+        pictures[-1].append(row)
+    return [(len(rows) // rows.count(0), rows.count(0)) for rows in pictures]
+
+
+def latent_grid(latents: Any, patch: int) -> list[Grid]:
+    return [(latents.shape[-2] // patch, latents.shape[-1] // patch)]
+
+
+def listed_grids(inputs: Inputs) -> list[Grid]:
+    shapes = inputs["img_shapes"][0]  # one picture's (frames, height, width), or a list of them
+    return [(height, width) for _, height, width in (shapes if isinstance(shapes, list) else [shapes])]

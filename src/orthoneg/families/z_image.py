@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count
+from .tokens import count, latent_grid
 
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
@@ -41,7 +41,7 @@ FAMILY = Family(
     name="Z-Image",
     key="z-image",
     padding="dropped",
-    text_multiple=32,  # with learned tokens, which are attended
+    multiple=32,  # with learned tokens, which are attended
     image_follows_text=True,
     presets={"z-image": BASE, "z-image-turbo": TURBO},
     shape=Shape(
@@ -60,6 +60,7 @@ FAMILY = Family(
         states="x",
         text_first=False,
         rotary="rows",
+        grids=lambda inputs: latent_grid(inputs["x"][0], inputs.get("patch_size", 2)),
     ),
     comfyui=ComfyUIAdapter(
         model="Lumina2", config="ZImage", network="NextDiT", layers="layers", refused_references=(None,)

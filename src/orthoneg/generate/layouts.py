@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from ..errors import OrthonegError
 from ..hosts.diffusers.heatmap import Heatmap, overlay
 from ..loading.pipelines import Model
 from ..storage.pictures import enlarged, strip
+from .assessing import Strengths
 from .sampling import Drawn, draw_batch
 from .settings import Resolved
-from .verifying import Strengths, Verifier, check_verifiable
+from .verifying import Verifier, check_verifiable
 
 
 def check_extras(settings: Resolved, heatmap: bool, verify: bool) -> None:
@@ -34,11 +37,9 @@ def single(
     def draw(settings: Resolved) -> tuple[Image.Image, Drawn]:
         plain = not settings.negative or settings.strength == 0 or settings.method == "none"
         model.show_progress(f"seed {settings.seed}, {'plain' if plain else 'guided'}")
-        heat = Heatmap(model.pipe, settings.attention) if heatmap and settings.attention else None
-        native, record, _ = draw_batch(model, [settings.replace(attention=heat) if heat else settings], image)[0]
+        native, record, _ = draw_batch(model, [settings], image)[0]
         shown = enlarged(native) if model.preset.demo else native
-        overlaid = overlay(shown, heat.values(native.size)) if heat else None
-        return shown, Drawn(shown if enlarge else native, record, overlaid)
+        return shown, Drawn(shown if enlarge else native, record)
 
     def attempt(seed: int, strengths: Strengths) -> tuple[Image.Image, Drawn]:
         if settings.concepts:
@@ -46,14 +47,27 @@ def single(
         return draw(settings.replace(seed=seed, strength=strengths[settings.negative]))
 
     if verifier is None:
-        return draw(settings)[1]
-    result = verifier.search(attempt, settings.prompt, settings.seed, settings.negatives)
-    return result.image._replace(record=result.image.record.replace(verified=result.verified, tries=result.tries))
+        drawn = draw(settings)[1]
+    else:
+        result = verifier.search(attempt, settings.prompt, settings.seed, settings.negatives, settings.keep)
+        findings = {"verified": result.verified, "verdict": result.verdict, "tries": result.tries}
+        drawn = result.image._replace(record=result.image.record.replace(**findings))
+    if heatmap:
+        values = locate(model, settings.replace(seed=drawn.record.seed), image)
+        drawn = drawn._replace(heatmap=overlay(drawn.picture, values))
+    return drawn
+
+
+def locate(model: Model, settings: Resolved, image: Image.Image | None) -> NDArray[np.float32]:
+    heat = Heatmap(model.pipe)
+    model.show_progress(f"seed {settings.seed}, map")
+    whole = settings.replace(attention=heat.locating, start_step=None, end_step=None, keep=(), mask_picture=None)
+    return heat.values(draw_batch(model, [whole], image)[0].picture.size)
 
 
 def compared(plain: Image.Image, guided: Drawn) -> Drawn:
     record = guided.record
-    method = "" if record.method == "orthogonal" else f" ({record.method})"
+    method = "" if record.method in ("anchored", "orthogonal") else f" ({record.method})"
     labels = ["plain", f"{'UNVERIFIED ' * (record.verified is False)}negative: {record.negative or 'none'}{method}"]
     return guided._replace(picture=strip([plain, guided.picture.resize(plain.size)], labels, record.prompt))
 

@@ -35,7 +35,7 @@ class Request:
     strength: float | None = None
     start_step: int | None = None
     end_step: int | None = None
-    method: str = "orthogonal"
+    method: str | None = None
     exact: bool = False
     steps: int | None = None
     guidance: float | None = None
@@ -43,6 +43,8 @@ class Request:
     image: str | None = None  # the name of the picture to start from
     denoise: float | None = None
     concepts: tuple[tuple[str, float], ...] = ()  # the parts of `negative`, if each has its own in place of `strength`
+    keep: tuple[str, ...] = ()
+    mask: str | None = None  # the name of its file
 
     def __post_init__(self) -> None:
         for text, field in self.texts():
@@ -52,9 +54,10 @@ class Request:
                 raise OrthonegError("the text is not valid UTF-8", field)
         if is_blank(self.negative):
             object.__setattr__(self, "negative", "")
+        object.__setattr__(self, "keep", tuple(text.strip() for text in self.keep if not is_blank(text)))
 
     def texts(self) -> list[tuple[str, str]]:
-        return [(self.prompt, "prompt"), (self.negative, "negative")]
+        return [(self.prompt, "prompt"), (self.negative, "negative"), *((text, "keep") for text in self.keep)]
 
     def check_for(self, preset: Preset) -> None:
         if preset.demo:

@@ -17,19 +17,23 @@ from .settings import Resolved, resolve_request
 from .verifying import open_verifier
 
 
-def resolve_job(request: Request, options: JobOptions, preset: Preset, image: Image.Image | None) -> list[Resolved]:
+def resolve_job(
+    request: Request, options: JobOptions, preset: Preset, image: Image.Image | None, mask: Image.Image | None
+) -> list[Resolved]:
     """One for each strength of a sweep, or else just one."""
     request = replace(request, method="none") if options.editor else request
     requests = [replace(request, strength=strength) for strength in options.strengths] or [request]
-    panels = [resolve_request(request, preset, image) for request in requests]
+    panels = [resolve_request(request, preset, image, mask) for request in requests]
     check_extras(panels[0], options.heatmap, options.verification is not None)
     return panels
 
 
-def run_jobs(jobs: list[Job], options: JobOptions, image: Image.Image | None) -> Iterator[Drawn]:
+def run_jobs(
+    jobs: list[Job], options: JobOptions, image: Image.Image | None, mask: Image.Image | None
+) -> Iterator[Drawn]:
     source, loading = resolve(options.model, options.loading)
     check_jobs(jobs, source.preset)
-    resolved = [resolve_job(request, options, source.preset, image) for _, request in jobs]
+    resolved = [resolve_job(request, options, source.preset, image, mask) for _, request in jobs]
     verifier = open_verifier(options.verification, source.preset, loading.device) if options.verification else None
     model = open_model(source, loading, reserve=verifier.judge.size if verifier else 0)
     if options.editor:

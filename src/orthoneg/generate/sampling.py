@@ -65,12 +65,18 @@ def draw_batch(model: Model, rows: Sequence[Resolved], image: Image.Image | None
     if modular and first.guidance is not None:
         model.pipe.update_components(guider=diffusers.ClassifierFreeGuidance(first.guidance))
     negatives = [dict(row.concepts) or row.negative for row in rows]
-    options = first.model_dump(include={"strength", "start_step", "end_step", "exact"})
-    with suppress(model.pipe, negatives, method=first.attention, **options) if first.attention else nullcontext():
+    options = first.model_dump(include={"strength", "start_step", "end_step", "exact", "keep"})
+    options["mask"] = first.mask_picture
+    block = suppress(model.pipe, negatives, method=first.attention, **options) if first.attention else nullcontext()
+    with block as run:
         result = model.pipe(**arguments(model.preset, rows, image))
     pixels = result.get("images") if modular else result.images
     if not np.isfinite(pixels).all():
         raise OrthonegError("the model overflowed and drew nothing. Use bfloat16, or a lower `strength`.", "dtype")
     shared = dict(model.record) | {"method": Path(first.method).name, "text_length": model.preset.text_length}
     records = [PictureRecord.model_validate(dict(row) | shared | {"format": 1, "versions": VERSIONS}) for row in rows]
+    muted = run.settings["muted"] if run and run.settings else None
+    records = [
+        record.replace(muted=muted[row]) if muted and muted[row] else record for row, record in enumerate(records)
+    ]
     return list(map(Drawn, map(Image.fromarray, (pixels * 255).round().astype(np.uint8)), records))

@@ -9,32 +9,44 @@ from ..errors import OrthonegError, within
 from ..families.base import Preset
 from ..guidance.methods import Method
 from ..guidance.settings import Settings
-from ..storage.pictures import PictureSettings
+from ..hosts.diffusers.masks import read_mask
+from ..storage.pictures import PictureSettings, fitted
 from .methods import attention_method, resolve_strength
 from .request import DENOISE, Request
 
 
 class Resolved(PictureSettings):
     attention: InstanceOf[Method] | None  # None for a method that only changes the pipeline's arguments
+    mask_picture: InstanceOf[Image.Image] | None
 
 
-def resolve_request(request: Request, preset: Preset, image: Image.Image | None = None) -> Resolved:
+def resolve_request(
+    request: Request, preset: Preset, image: Image.Image | None = None, mask: Image.Image | None = None
+) -> Resolved:
     """Fill in what the preset and the method decide, and refuse what would fail after the model has loaded."""
     request.check_for(preset)
-    name, steps = request.method, request.steps or preset.steps
+    name, steps = request.method or preset.method, request.steps or preset.steps
     method = attention_method(name, preset)
     if request.concepts and method is None:
         raise OrthonegError(f"the method {name} takes one strength at most", "strength")
     for _, strength in request.concepts:
         resolve_strength(name, method, strength, preset, steps)
+    for field in ("keep", "mask"):
+        if method is None and getattr(request, field):
+            raise OrthonegError(f"the method {name} does not guide the attention, and cannot use this", field)
+    if method:
+        method.check_keep(request.keep)
+    size, denoise = request.size or default_size(preset, image), resolve_denoise(request, preset, steps)
     filled = {
+        "method": name,
         "attention": method,
         "strength": None if request.concepts else resolve_strength(name, method, request.strength, preset, steps),
         "start_step": first_guided_step(request, method, steps),
         "steps": steps,
         "guidance": preset.guidance if request.guidance is None else request.guidance,
-        "size": request.size or default_size(preset, image),
-        "denoise": resolve_denoise(request, preset, steps),
+        "size": size,
+        "denoise": denoise,
+        "mask_picture": mask and resolve_mask(mask, image if denoise else None, size),
     }
     return Resolved.model_validate(asdict(request) | filled)
 
@@ -47,12 +59,21 @@ def first_guided_step(request: Request, method: Method | None, steps: int) -> in
         return Settings(method, request.start_step, request.end_step).window(steps).start if method else None
 
 
-def default_size(preset: Preset, image: Image.Image | None) -> tuple[int, ...]:
+def default_size(preset: Preset, image: Image.Image | None) -> tuple[int, int]:
     """The shape of `image`, at no more than the model's usual area."""
     if image is None or preset.demo:
         return preset.side, preset.side
     scale = min(1, (preset.side**2 / image.width / image.height) ** 0.5)
-    return tuple(max(1, round(side * scale / preset.multiple)) * preset.multiple for side in image.size)
+    width, height = (max(1, round(side * scale / preset.multiple)) * preset.multiple for side in image.size)
+    return width, height
+
+
+def resolve_mask(mask: Image.Image, start: Image.Image | None, size: tuple[int, int]) -> Image.Image:
+    """In grey. It lies over the picture to start from, and so is cropped as that is."""
+    grey = Image.fromarray((255 * read_mask(mask)).round().byte().numpy())
+    grey = fitted(grey.resize(start.size), size) if start else grey
+    read_mask(grey)  # the crop may have left nothing
+    return grey
 
 
 def resolve_denoise(request: Request, preset: Preset, steps: int) -> float | None:

@@ -1,9 +1,11 @@
 """One attention for the prompt P, the negatives N and the image I, with a single image stream.
 
 P attends [P, I] and each N attends [N, I]. Image queries attend I, P and each N apart, and a method
-merges the parts. N lies at the text's end of the sequence: [N, P, I] or [I, P, N].
+merges the parts. N lies at the text's end of the sequence: [N, P, I] or [I, P, N]. The blank and
+the texts to keep are carried as further negatives, which have no strength.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -12,11 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .gates import Gate
 from .kernels import MASKED, Attended, attend, wide
 from .methods import Method
 from .methods.base import Parts
 
 CPU_CHUNK = 1024  # image tokens merged at a time on a CPU: enough for its kernel, few enough for its cache
+TEXTS_AT_ONCE = 8  # with more, a GPU works in chunks too, as each text has an output of the image's size
 
 
 class Keys(NamedTuple):
@@ -71,12 +75,18 @@ class Guidance:
     step: int = 0
     timestep: float = 0.0
     block: int = 0
+    mask: Tensor | None = None  # (1, 1, image tokens, 1), which scales the strengths
+    gates: Sequence[Gate] = ()
 
-    def guide_(
-        self, image: Attended, prompt: Attended, negatives: list[Attended], words: Tensor, first: int = 0
-    ) -> None:
-        parts = Parts(image, prompt, negatives, words, first, self.step, self.timestep, self.block)
-        self.method.guide_(parts, [strength.to(image.out.device) for strength in self.strengths])
+    def guide_(self, image: Attended, prompt: Attended, texts: list[Attended], words: Tensor, first: int = 0) -> None:
+        """`texts` has the negatives, then the blank if the method uses one, then the texts to keep."""
+        strengths, others = self.strengths, texts[len(self.strengths) :]
+        if self.mask is not None:
+            strengths = [strength * self.mask[:, :, first : first + image.out.shape[2]] for strength in strengths]
+        blank = others.pop(0) if self.method.anchors else None
+        where = first, self.step, self.timestep, self.block
+        parts = Parts(image, prompt, texts[: len(strengths)], words, *where, blank, others, self.gates)
+        self.method.guide_(parts, [strength.to(image.out.device) for strength in strengths])
 
 
 def guided_attention(
@@ -127,10 +137,10 @@ def guide_image_(
     words: Keys | None = None,
 ) -> None:
     """Given what the image queries `q` found in the image, attend the texts and leave Z_I in `image.out`."""
-    spans = [slice(0, None)]
-    if q.device.type == "cpu" and not torch.compiler.is_compiling():
-        spans = [slice(start, start + CPU_CHUNK) for start in range(0, q.shape[2], CPU_CHUNK)]
-        prompt = Keys(prompt.k.contiguous(), prompt.v.contiguous(), prompt.bias)
+    size = -(-q.shape[2] * TEXTS_AT_ONCE // len(negatives))
+    if q.device.type == "cpu":
+        size, prompt = CPU_CHUNK, Keys(prompt.k.contiguous(), prompt.v.contiguous(), prompt.bias)
+    spans = [slice(start, start + size) for start in range(0, q.shape[2], size)]
 
     def look(span: slice, keys: Keys) -> Attended:
         return attend(q[:, :, span], keys.k, keys.v, crop(keys.bias, span, slice(None)), scale)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 
+from torch import Tensor
+
 from ..errors import OrthonegError
 from .methods import Method
 
@@ -22,8 +24,11 @@ class Settings:
     start_step: int | None = None
     end_step: int | None = None
     exact: bool = False
+    mask: Tensor | None = None  # (height, width), from 0 to 1
 
     def __post_init__(self) -> None:
+        if self.mask is not None and self.method.guides_text:
+            raise OrthonegError("this method guides the text, which no mask covers", "mask")
         for name, value in (("start_step", self.start_step), ("end_step", self.end_step)):
             if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value < 0):
                 raise OrthonegError(f"{name} must be a whole number, zero or more, not {value!r}")

@@ -53,10 +53,10 @@ def question_for(metric: str, prompt: str, target: str) -> Question:
     return Question(TEMPLATES[metric].format(subject), YES_NO if metric == "suppression" else SCALE, metric, subject)
 
 
-def name_objects(caption: str) -> Question:
+def name_objects(caption: str, most: int = 3) -> Question:
     text = (
-        f'This image was drawn for the caption "{caption}". Name up to three clearly visible objects in it that the '
-        "caption does not mention. Reply with their names only, separated by commas, or with the word none."
+        f'This image was drawn for the caption "{caption}". Name up to {most} clearly visible objects in it that '
+        "the caption does not mention. Reply with their names only, separated by commas, or with the word none."
     )
     return Question(text, (), "objects", caption)
 

@@ -23,7 +23,7 @@ class DemoJudge(Judge):
 
     def tell(self, picture: Image.Image, question: Question) -> str:
         unsaid = [name for name in read(picture).objects.values() if name not in words(question.subject)]
-        return ", ".join(list(dict.fromkeys(unsaid))[:3]) or "none"
+        return ", ".join(dict.fromkeys(unsaid)) or "none"
 
 
 def answer(reading: Reading, question: Question) -> str:

@@ -35,6 +35,8 @@ class PictureSettings(Record):
     image: str | None
     denoise: float | None
     concepts: tuple[tuple[str, float], ...] = ()  # some pictures of format 1 lack it
+    keep: tuple[str, ...] = ()
+    mask: str | None = None  # the name of its file
 
     @property
     def negatives(self) -> dict[str, float]:
@@ -50,6 +52,12 @@ class Try:
     alignment: float | None = None
     quality: float | None = None
     error: str | None = None  # if the judge gave no answer
+    kept: list[str] = field(default_factory=list)  # of the plain picture's other objects, and the texts to keep
+    lost: list[str] = field(default_factory=list)
+
+    @property
+    def scores(self) -> list[float]:
+        return [score for score in (self.alignment, self.quality) if score is not None]
 
 
 class PictureRecord(ModelRecord, PictureSettings):
@@ -60,27 +68,37 @@ class PictureRecord(ModelRecord, PictureSettings):
     versions: dict[str, str]
     layout: str | None = None
     strengths: Sequence[float] = ()  # of a sweep
+    muted: Sequence[str] = ()  # the concepts that the anchored rule all but left out
     verified: bool | None = None
+    verdict: str | None = None  # of the verification, in words
     tries: Sequence[Try] = ()
     instruction: str | None = None  # for an editor
     seconds: float | None = None  # in a benchmark
 
-    def verdict(self) -> str:
-        """Of its verification, in words."""
-        count, error = len(self.tries), self.tries[-1].error
-        words = f"{'verified' if self.verified else 'UNVERIFIED'} after {count} {'try' if count == 1 else 'tries'}"
-        return f"{words}, as the judge failed: {error}" if error else words
+    @property
+    def note(self) -> str | None:
+        if not self.muted or self.verified:
+            return None
+        return (
+            f"This prompt does not lead the model to {', '.join(self.muted)}, so that got little or no guidance. "
+            "If it is in the picture, name it alone and at a higher `strength`, or choose the `method` orthogonal."
+        )
 
 
-def read_image(path: Path) -> Image.Image:
-    """As a viewer shows it: upright, in RGB, over white."""
+def open_image(path: Path, field: str) -> Image.Image:
+    """Upright."""
     try:
         with Image.open(path) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise OSError(f"it has more than {MAX_PIXELS // 10**6} megapixels")
-            image = ImageOps.exif_transpose(file)
+            return ImageOps.exif_transpose(file)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise OrthonegError(f"cannot read {path}: {first_line(error)}", "image") from error
+        raise OrthonegError(f"cannot read {path}: {first_line(error)}", field) from error
+
+
+def read_image(path: Path) -> Image.Image:
+    """As a viewer shows it: upright, in RGB, over white."""
+    image = open_image(path, "image")
     if image.mode.startswith("I"):  # 16-bit grey, which conversion would clip to white
         image = image.convert("I").point(lambda level: level * (1 / 257))
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

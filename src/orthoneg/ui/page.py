@@ -92,7 +92,7 @@ def build(studio: Studio) -> gr.Blocks:
                 negatives = gr.Textbox("bathtub", label="Keep out", info=hint, lines=2, max_length=MAX_CHARACTERS)
                 strength = gr.Slider(0, 10, default.strength, step=0.25, label="Strength")
                 seed = gr.Number(1, label="Seed", precision=0, minimum=0, maximum=MAX_SEED)
-                heatmap = gr.Checkbox(label="Show where the guidance acted")
+                heatmap = gr.Checkbox(label="Show where the thing was")
                 verify = gr.Checkbox(label="Verify, and retry until it is gone")
                 with gr.Row():
                     go = gr.Button("Draw", variant="primary", min_width=80)

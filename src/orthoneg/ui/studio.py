@@ -119,4 +119,6 @@ class Studio:
 
 def describe(record: PictureRecord) -> str:
     strengths = "; ".join(f"{text} at strength {value:g}" for text, value in record.negatives.items())
-    return html.escape(f"Seed {record.seed}: {strengths}." + (f" It is {record.verdict()}." if record.tries else ""))
+    said = [f"Seed {record.seed}: {strengths}.", record.verdict and f"It is {record.verdict}."]
+    said += [record.note and f"This prompt does not lead to {', '.join(record.muted)}, which got little guidance."]
+    return html.escape(" ".join(filter(None, said)))

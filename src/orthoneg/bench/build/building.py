@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from ...errors import OrthonegError
 from ...generate.request import Request
+from ...judge import words
 from ..dcs.scenarios import Scenario
 from ..dcs.scores import as_csv
 from . import replies
@@ -56,8 +57,8 @@ class Build:
         return pair
 
     def is_new(self, pair: Scenario) -> bool:
-        key = replies.stems(pair.prompt), replies.stems(pair.target)
-        if replies.names(pair.prompt, pair.target):
+        key = words.stems(pair.prompt), words.stems(pair.target)
+        if words.names(pair.prompt, pair.target):
             self.tally["named by the prompt"] += 1
         elif key in self.met:
             self.tally["duplicates"] += 1
@@ -67,11 +68,11 @@ class Build:
         return False
 
     def commonest_object(self, caption: str) -> str | None:
-        lists = [replies.read_objects(reply) for reply in self.models.objects(caption)]
+        lists = [words.read_objects(reply) for reply in self.models.objects(caption)]
         self.tally["malformed replies"] += lists.count(None)
-        things = [thing for found in lists for thing in found or [] if not replies.names(caption, thing)]
-        counts = Counter(map(replies.stems, things))
-        return max(things, key=lambda thing: counts[replies.stems(thing)], default=None)
+        things = [thing for found in lists for thing in found or [] if not words.names(caption, thing)]
+        counts = Counter(map(words.stems, things))
+        return max(things, key=lambda thing: counts[words.stems(thing)], default=None)
 
     def check(self, origin: str, pair: Scenario) -> None:
         if not pair.target:

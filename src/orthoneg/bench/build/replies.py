@@ -57,24 +57,3 @@ def read_pair(entry: Any) -> Scenario | None:
 def read_choice(reply: str, choices: Sequence[str]) -> str | None:
     first = re.search(r"\w+", reply)
     return next((choice for choice in choices if first and first[0].lower() == choice.lower()), None)
-
-
-def read_objects(reply: str) -> list[str] | None:
-    """Up to three short names from a list."""
-    items = [item.strip(" .*-\"'0123456789)").lower() for item in re.split(r",|\n|\band\b", reply)]
-    items = [re.sub(r"^(a|an|the|some) ", "", item) for item in items if item]
-    if len(items) == 1 and re.match(r"(none|nothing|no)\b", items[0]):
-        return []
-    if not items or not all(re.fullmatch(r"[^\W\d_]+([ '-][^\W\d_]+){0,2}", item) for item in items):
-        return None
-    return list(dict.fromkeys(items))[:3]
-
-
-def stems(text: str) -> tuple[str, ...]:
-    """Its words, without letter case, articles or regular plurals."""
-    words = [word for word in re.findall(r"\w+", text.lower()) if word not in ("a", "an", "the")]
-    return tuple(re.sub(r"ie$", "y", re.sub(r"(ss|sh|ch|x|^bus|to)es$|(?<![su])s$", r"\1", word)) for word in words)
-
-
-def names(prompt: str, target: str) -> bool:
-    return set(stems(target)) <= set(stems(prompt))

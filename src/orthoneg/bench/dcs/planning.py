@@ -19,7 +19,7 @@ from ...loading.sources import Source
 from .folder import Folder
 from .plan import Plan, Setup
 from .scenarios import Scenario, load_scenarios
-from .variants import Variant, parse_variants
+from .variants import VERIFIED, Variant, parse_variants
 
 SEEDS = [0, 1, 2, 3]
 MAX_PICTURES = 1_000_000
@@ -113,7 +113,7 @@ def plan_run(folder: Folder, options: RunOptions, old: Plan | None) -> tuple[Pla
     for variant in methods:
         if not folder.has_all_pictures(plan, variant):
             refuse_stored_code(variant, asked, options)
-            if variant.method == "verified" and plan.verifier:
+            if variant.method in VERIFIED and plan.verifier:
                 refuse_stored_judge(plan.verifier, options, "verify_judge")
     return plan, methods, source, loading
 
@@ -144,7 +144,7 @@ def refuse_stored_judge(judge: JudgeSpec, options: RunOptions, blame: str) -> No
 
 
 def with_verifier(folder: Folder, plan: Plan, given: JudgeSpec | None) -> Plan:
-    if not (names := [variant.name for variant in plan.methods if variant.method == "verified"]):
+    if not (names := [variant.name for variant in plan.methods if variant.method in VERIFIED]):
         if given:
             raise OrthonegError("has no effect without the method `verified`", "verify_judge")
         return plan

@@ -29,7 +29,7 @@ from ...storage.pictures import REDRAW, PictureRecord, as_png, enlarged, read_re
 from ...storage.records import parsing
 from .folder import Folder, Judgement
 from .plan import Item, Plan
-from .variants import Variant
+from .variants import VERIFIED, Variant
 from .workers import Worker
 
 DEMO_BATCH = 24
@@ -58,14 +58,14 @@ class Stages:
             return
         variants = {variant.name: variant for variant, _ in todo}
         settings, verifier = {name: self.resolve(variant, source.preset) for name, variant in variants.items()}, None
-        if any(variant.method == "verified" for variant in variants.values()):
+        if any(variant.method in VERIFIED for variant in variants.values()):
             verifier = open_verifier(Verification(self.plan.verifier), source.preset, loading.device)
         model = open_model(source, loading, reserve=verifier.judge.size if verifier else 0, quiet=True)
         with self.progress("generate", sum(len(part) for _, part in todo)) as bar:
             for variant, part in todo:
                 start = time.perf_counter()
                 rows = [self.for_item(settings[variant.name], item) for item in part]
-                if variant.method == "verified":
+                if variant.method in VERIFIED:
                     results = [single(model, row, verifier=verifier, enlarge=False) for row in rows]
                 else:
                     results = draw_batch(model, rows)
@@ -75,7 +75,7 @@ class Stages:
                 bar.update(len(part))
 
     def resolve(self, variant: Variant, preset: Preset) -> Resolved:
-        method = "orthogonal" if variant.method == "verified" else variant.method
+        method = VERIFIED.get(variant.method, variant.method)
         request = Request("", strength=variant.strength, method=method, **self.plan.setup.sampling())
         return resolve_request(replace(request, exact=not self.plan.fold), preset)
 

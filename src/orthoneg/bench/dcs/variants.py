@@ -13,7 +13,8 @@ from ...generate.methods import attention_method, resolve_strength
 from ...generate.request import parse_number
 from ...guidance.methods.ablations import PARTS
 
-BASELINES = ("none", "negation", "cfg", "nasa", "nag", "vsf", "orthogonal")
+BASELINES = ("none", "negation", "cfg", "nasa", "nag", "vsf", "orthogonal", "anchored")
+VERIFIED = {"verified": "orthogonal", "verified-anchored": "anchored"}  # each, and the method that it guides with
 SWEPT = (0.5, 1, 2, 3, 4)
 
 
@@ -41,13 +42,13 @@ def groups(preset: Preset, editors: Mapping[str, Editor]) -> dict[str, list[str]
         "ablations": ["orthogonal", "unprojected", *["unshared"] * pooled, *parts],
         "sweep": ["none", *(f"{name}@{alpha}" for name in ("orthogonal", "unprojected") for alpha in SWEPT)],
     }
-    return found | {"all": [*(name for names in found.values() for name in names), "verified"]}
+    return found | {"all": [*(name for names in found.values() for name in names), *VERIFIED]}
 
 
 def parse_variants(names: Sequence[str], preset: Preset, steps: int, editors: Mapping[str, Editor]) -> list[Variant]:
     known = groups(preset, editors)
     variants: dict[str, Variant] = {}
-    if clashes := set(editors) & {*known, *BASELINES, "verified"}:
+    if clashes := set(editors) & {*known, *BASELINES, *VERIFIED}:
         raise OrthonegError(f"{clashes.pop()} is a method's name; choose another", "editor")
     for text in (text for name in names for text in known.get(name, [name])):
         with within(None, "methods"):
@@ -71,8 +72,8 @@ def parse_variant(text: str, preset: Preset, steps: int, editors: Mapping[str, E
         number = int(value or 1)
         name = method if number == 1 else f"{method}@{number}"
         return Variant(name, method, None, number, {"source": editor.source, "command": list(editor.command)})
-    if method == "verified":
-        return replace(parse_variant("orthogonal" + at + given, preset, steps, {}), name=text, method="verified")
+    if method in VERIFIED:
+        return replace(parse_variant(VERIFIED[method] + at + given, preset, steps, {}), name=text, method=method)
     if value == 0:
         raise OrthonegError(f"in {text}, the strength must be above 0")
     attention = attention_method(method, preset)

@@ -11,6 +11,8 @@ from tqdm import tqdm
 from ...errors import OrthonegError
 from ...generate.settings import Resolved
 from ...guidance.kernels import checked_kernel
+from ...guidance.methods import Orthogonal
+from ...hosts.diffusers.concepts import parse
 from ...hosts.diffusers.encoding import encode_text, options_of
 from ...loading.pipelines import Model
 from .literal import Branches
@@ -59,7 +61,7 @@ def check(model: Model, settings: Resolved) -> Findings:
         view, call = first_call(model, settings, 1)
         _, negative_call = first_call(model, settings.replace(prompt=NEGATIVE), 1)
         negative, device = encode_text(view, NEGATIVE, options_of(view, call)), view.prompt_embeds(call.inputs).device
-        runs = exact_and_default(view, call, negative, start_step=0)
+        runs = exact_and_default(view, call, parse(negative, STRENGTH), Orthogonal(), 0)
         exact_step, default_step = (partial(run.forward, own, 0) for run, own in runs)
         stock_step, ends = partial(call.forward, **call.inputs), runs[0][0].ends
         counted = [mask.to(device) for mask in (ends.mask, negative.mask) if mask is not None] if ends else [1, 1]

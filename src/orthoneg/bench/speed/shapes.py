@@ -91,7 +91,7 @@ def random_negative(view: PipelineView, s: Sizes, inputs: Inputs, words: int) ->
     repeated = ~real & (places >= start)
     tokens[repeated] = s.random(PADDING_KINDS, *features)[places[repeated] % PADDING_KINDS]
     pooled = inputs.get("pooled_projections")
-    return Embeddings(tokens[None], None if pooled is None else -pooled[:1], None if padding == "kept" else real[None])
+    return Embeddings(tokens[None], None if pooled is None else -pooled[:1], real[None])
 
 
 def random_call(family: Family, blocks: dict[str, int], s: Sizes, words: int) -> tuple[PipelineView, Call, Embeddings]:

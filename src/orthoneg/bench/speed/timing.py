@@ -20,10 +20,9 @@ from ...engine.patches import Inputs, Patches, by_name, parameter_names
 from ...engine.priming import arguments_at_stop
 from ...generate.sampling import arguments
 from ...generate.settings import Resolved
-from ...guidance.methods import Orthogonal
+from ...guidance.methods import Method
 from ...guidance.settings import Settings
-from ...hosts.diffusers import Embeddings
-from ...hosts.diffusers.concepts import parse
+from ...hosts.diffusers.concepts import Concepts
 from ...hosts.diffusers.gate import SLOT
 from ...hosts.diffusers.pipeline import Call, PipelineView
 from ...hosts.diffusers.run import Run
@@ -49,7 +48,7 @@ class Timing:
 @dataclass(frozen=True)
 class SpeedReport:
     timings: list[Timing]
-    negative_tokens: int  # that are computed by default
+    negative_tokens: int  # that are computed by default, with those of any blank
     preparation: float  # seconds, once a picture: projecting and folding the negative
     folding_error: float | None  # ‖default − exact‖ / ‖exact − stock‖
 
@@ -72,10 +71,11 @@ def first_call(model: Model, settings: Resolved, rows: int) -> tuple[PipelineVie
     return view, Call(model.pipe.transformer, uncached, request=noted[0].request)
 
 
-def exact_and_default(view: PipelineView, call: Call, negative: Embeddings, **window: int) -> list[tuple[Run, Call]]:
+def exact_and_default(
+    view: PipelineView, call: Call, concepts: Concepts, method: Method, start: int, end: int | None = None
+) -> list[tuple[Run, Call]]:
     calls = {exact: replace(call, memo={}) for exact in (True, False)}
-    concepts = parse(negative, STRENGTH)
-    return [(Run(view, concepts, Settings(Orthogonal(), **window, exact=x), own), own) for x, own in calls.items()]
+    return [(Run(view, concepts, Settings(method, start, end, exact), own), own) for exact, own in calls.items()]
 
 
 @contextmanager
@@ -117,12 +117,14 @@ def peak_bytes(step: Step, device: torch.device) -> int:
 
 
 @torch.no_grad()
-def measure(view: PipelineView, call: Call, negative: Embeddings, forms: list[str], rounds: int) -> SpeedReport:
+def measure(
+    view: PipelineView, call: Call, concepts: Concepts, method: Method, forms: list[str], rounds: int
+) -> SpeedReport:
     device, scheduler = view.prompt_embeds(call.inputs).device, diffusers.FlowMatchEulerDiscreteScheduler()
     scheduler.set_timesteps(3)
     with Patches() as patches, clock(device) as preparation:
         patches.shadow(view.pipe, "scheduler", scheduler)
-        (exact, exact_call), (default, default_call) = exact_and_default(view, call, negative, start_step=1, end_step=2)
+        (exact, exact_call), (default, default_call) = exact_and_default(view, call, concepts, method, 1, 2)
     stock = partial(call.forward, **call.inputs)
     steps: dict[str, Step] = {
         "stock": stock,
@@ -132,13 +134,14 @@ def measure(view: PipelineView, call: Call, negative: Embeddings, forms: list[st
         "two-branch": lambda: exact.two_streams(exact_call, *exact.arrange(exact_call, 1))[0],
         "cfg": lambda: [stock(), stock()][0],
     }
-    wanted = {"stock", *forms} - (set() if view.adapter.text_norms else {"two-branch"})
+    wanted = {"stock", *forms} - (set() if view.adapter.text_norms and not method.anchors else {"two-branch"})
     steps = {name: step for name, step in steps.items() if name in wanted}
     timings, outputs = time_steps(steps, rounds, device, view.pipe.transformer, bool(default.compiled))
     error = None
     if {"default", "exact"} <= wanted:
         error = float((outputs["default"] - outputs["exact"]).norm() / (outputs["exact"] - outputs["stock"]).norm())
-    return SpeedReport(timings, len(default.texts[negative].tokens), preparation[0] / 2, error)
+    carried = sum(len(rows[0][1].tokens) for rows in default.arrange(default_call, 1)[0])
+    return SpeedReport(timings, carried, preparation[0] / 2, error)
 
 
 def time_steps(

@@ -6,10 +6,12 @@ from functools import partial
 
 from ...errors import OrthonegError
 from .ablations import PARTS, OnPart, Unprojected, Unshared
+from .anchored import Anchored
 from .base import Method, Parts, blend_, blended, share
 from .nag import NAG
 from .nasa import NASA
-from .orthogonal import Orthogonal, reject_
+from .orthogonal import Orthogonal
+from .projection import reject_
 from .vsf import VSF
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "NAG",
     "NASA",
     "VSF",
+    "Anchored",
     "Method",
     "Orthogonal",
     "Parts",
@@ -30,6 +33,7 @@ __all__ = [
 
 METHODS: dict[str, Callable[[], Method]] = {
     "orthogonal": Orthogonal,
+    "anchored": Anchored,
     "nag": NAG,
     "nasa": NASA,
     "vsf": VSF,
@@ -49,6 +53,5 @@ def find_method(method: str | Method) -> Method:
 
 def name_of(method: Method) -> str:
     """Its name in METHODS; or its class, with any fields."""
-    method = getattr(method, "method", method)  # a Heatmap guides as another does
     fallback = repr(method) if is_dataclass(method) else type(method).__name__
     return next((name for name, make in METHODS.items() if make() == method), fallback)

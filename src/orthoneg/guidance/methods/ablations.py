@@ -7,7 +7,8 @@ from torch import Tensor
 from ...errors import OrthonegError
 from ..kernels import Attended
 from .base import Method, Parts, blend_, share
-from .orthogonal import Orthogonal, reject_
+from .orthogonal import Orthogonal
+from .projection import reject_
 
 PARTS = ("i2t", "i2i", "i2t+i2i", "t2t", "t2i", "t2t+t2i")
 
@@ -29,6 +30,7 @@ class Unshared(Orthogonal):
     """The negative branch keeps image features of its own."""
 
     shares_image = False
+    uses_keep = False
     folds = False
 
 

@@ -1,10 +1,13 @@
 """What a method is given, and what it must do."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
+from ...errors import OrthonegError
+from ..gates import Gate
 from ..kernels import Attended, wide
 
 
@@ -19,6 +22,9 @@ class Parts(NamedTuple):
     step: int = 0  # from the top of the whole schedule
     timestep: float = 0.0  # the scheduler's for that step, from 1000 down
     block: int = 0  # among the joint blocks
+    blank: Attended | None = None  # the empty prompt, for a method that `anchors`
+    keep: Sequence[Attended] = ()  # the texts to protect, for one that `uses_keep`
+    gates: Sequence[Gate] = ()  # one for each negative, if the method `anchors`
 
 
 def blend_(image: Attended, text: Attended) -> Tensor:
@@ -44,12 +50,15 @@ class Method(ABC):
     padded: ClassVar[bool] = True  # the negative keeps its padding...
     folds: ClassVar[bool] = True  # ...which may be folded
     shares_image: ClassVar[bool] = True  # else the negative has an image stream of its own
+    anchors: ClassVar[bool] = False  # it gets the blank, and each concept of a list apart, with a gate
+    uses_keep: ClassVar[bool] = False
 
     @abstractmethod
     def guide_(self, parts: Parts, strengths: list[Tensor]) -> None:
         """Write the guided output into `parts.image.out`. Any other tensor in `parts` may be overwritten too.
 
-        `strengths` has one (batch, 1, 1, 1) tensor for each negative. Rows at zero must get the plain output.
+        `strengths` has one (batch, 1, 1, 1) tensor for each negative, or (batch, 1, tokens, 1) under a mask.
+        Where it is zero, the output must be the plain one.
         """
 
     def blend_texts_(self, texts: list[tuple[Attended, Attended]], strengths: list[Tensor]) -> None:
@@ -66,6 +75,10 @@ class Method(ABC):
 
     def check_strength(self, strength: float) -> None:  # noqa: B027  most methods take any
         """Refuse a strength above zero at which the method would do nothing."""
+
+    def check_keep(self, keep: Sequence[object]) -> None:
+        if keep and not self.uses_keep:
+            raise OrthonegError("only the methods anchored and orthogonal can protect a text", "keep")
 
     def default_strength(self, steps: int) -> float:
         return 2.0 if steps < 12 else 4.0

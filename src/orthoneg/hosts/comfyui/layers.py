@@ -20,7 +20,7 @@ def check_layers(family: Family, network: Any, name: str) -> None:
     layers = getattr(network, name, None)
     names = list(inspect.signature(type(layers[0]).forward).parameters)[1:] if layers else []
     multiple = getattr(network, "pad_tokens_multiple", None) or 1
-    if names[:3] != ARGUMENTS or "transformer_options" not in names or multiple != family.text_multiple:
+    if names[:3] != ARGUMENTS or "transformer_options" not in names or multiple != family.multiple:
         raise OrthonegError(f"this ComfyUI builds {family.name} in a way that orthoneg does not know yet. Update it.")
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...engine.patches import Inputs
@@ -12,9 +12,11 @@ from ...guidance.methods import Method, find_method
 from ...guidance.settings import Settings
 from .calls import call_defaults, for_each_prompt, layers_of, subclass
 from .compatibility import check_pipeline
-from .concepts import Negatives, parse
+from .concepts import Keep, Negatives, parse, parse_keep
 from .embeddings import Embeddings
 from .encoding import encode_text
+from .heatmap import Heatmap
+from .masks import read_mask
 from .pipeline import PipelineView
 from .session import Session, Used, has_cfg, warn_of_ignored_negatives
 
@@ -25,16 +27,31 @@ def new_session(
     strength: float | None = None,
     start_step: int | None = None,
     end_step: int | None = None,
-    method: str | Method = "orthogonal",
+    method: str | Method | Heatmap | None = None,
     exact: bool = False,
+    keep: Keep = None,
+    mask: object = None,
+    blank: Embeddings | None = None,
 ) -> Session:
     """Refuses all that can be refused before a call."""
-    view, concepts = PipelineView(pipe), parse(negative, strength)
-    settings = Settings(find_method(method), start_step, end_step, exact)
+    view, concepts = PipelineView(pipe), replace(parse(negative, strength), keep=parse_keep(keep), blank=blank or "")
+    check_pipeline(view)
+    method, first = (method.method, method.locating) if isinstance(method, Heatmap) else (method, None)
+    chosen = find_method(view.default_method(blank is not None) if method is None else method)
+    settings = Settings(chosen, start_step, end_step, exact, None if mask is None else read_mask(mask))
+    if chosen.anchors:
+        concepts.split()  # refuses too long a list
+    chosen.check_keep(concepts.keep)
+    if blank is not None and not (isinstance(blank, Embeddings) and len(blank.prompt_embeds) == 1):
+        raise OrthonegError('blank must be the result of orthoneg.encode(pipe, "")')
+    if concepts and chosen.anchors and blank is None and (missing := view.missing_text_part()):
+        raise OrthonegError(
+            f"this method needs the empty prompt, and the pipeline has no {missing} to encode it. "
+            'Pass blank=orthoneg.encode(pipe, ""), made while it had one.'
+        )
     for own in {strength, *(concept.strength for row in concepts.rows for concept in row)} - {None, 0}:
         settings.method.check_strength(own or 0)
-    check_pipeline(view)
-    return Session(view, concepts, settings)
+    return Session(view, concepts, settings, first)
 
 
 class Block(AbstractContextManager[Used]):
@@ -61,8 +78,11 @@ def suppress(
     strength: float | None = None,
     start_step: int | None = None,
     end_step: int | None = None,
-    method: str | Method = "orthogonal",
+    method: str | Method | Heatmap | None = None,
     exact: bool = False,
+    keep: Keep = None,
+    mask: object = None,
+    blank: Embeddings | None = None,
 ) -> AbstractContextManager[Used]:
     """Keep `negative` out of all that `pipe` draws inside the `with` block.
 
@@ -72,16 +92,19 @@ def suppress(
         pipe: A stock diffusers pipeline of a supported family.
         negative: A string, which may name several concepts; a list with one negative for each prompt; a dict
             from concept to strength; or `Embeddings` in place of any string. Blank means no guidance.
-        strength: The paper's α. By default 2 on a schedule of fewer than 12 steps, else 4. Zero is the stock result.
-        start_step: The first guided step, from the top of the whole schedule. By default `steps * 2 // 28`.
+        strength: The paper's α. By default the method's own for the schedule. Zero is the stock result.
+        start_step: The first guided step, from the top of the whole schedule. By default the method's own.
         end_step: The first step after that which is not guided. By default none.
-        method: A method's name, or a `Method` object.
+        method: A method's name, or a `Method` object. By default "orthogonal" on FLUX.1 and SD3, else "anchored".
         exact: Never fold the negative's padding.
+        keep: A text, or a list of texts, to protect in every picture.
+        mask: A picture, array or tensor that scales the strength at each place, from 0 (black) to 1 (white).
+        blank: `encode(pipe, "")`, for the anchored rule on a pipeline whose text encoders are gone.
 
     Raises:
         OrthonegError: An argument is wrong, or the guidance cannot act on this pipeline or call.
     """
-    session = new_session(pipe, negative, strength, start_step, end_step, method, exact)
+    session = new_session(pipe, negative, strength, start_step, end_step, method, exact, keep, mask, blank)
     session.refuse_nesting()
     return Block(session)
 

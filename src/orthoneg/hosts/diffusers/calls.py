@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache, wraps
 from typing import Any
 
+import torch
+
 from ...engine.patches import Inputs
 
 Around = Callable[[Callable[..., Any], Any, Inputs], Any]  # from the stock call, the pipeline, and the arguments
@@ -61,6 +63,20 @@ class Defaults:
 def for_each_prompt(text: str, arguments: Inputs) -> str | list[str]:
     prompt = arguments.get("prompt_embeds") if arguments.get("prompt") is None else arguments["prompt"]
     return text if prompt is None or isinstance(prompt, str) else [text] * len(prompt)
+
+
+def rehearse(stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> None:
+    """Sample as the same call will next, with no callback and no decoding, and leave the random state as it was."""
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, list):
+            return [copied(item) for item in value]
+        return value.clone_state() if isinstance(value, torch.Generator) else value
+
+    given = {name: copied(value) for name, value in arguments.items() if not name.startswith("callback")}
+    device = pipe._execution_device
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        stock(pipe, **given | ({"output_type": "latent"} if "output_type" in call_defaults(pipe) else {}))
 
 
 def call_defaults(pipe: Any) -> Inputs:

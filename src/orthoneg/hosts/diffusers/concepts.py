@@ -1,16 +1,19 @@
-"""The `negative` argument in one form: for each prompt, its concepts and their strengths."""
+"""`negative` and `keep` in one form: for each prompt its concepts and their strengths, and the texts to protect."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...errors import OrthonegError
-from ...families.tokens import is_blank
+from ...families.tokens import concepts_in, is_blank
 from ...guidance.settings import checked_strength
 from .embeddings import Embeddings
 
 OneNegative = str | Embeddings | Mapping[str, float | None] | Mapping[Embeddings, float | None] | None
 Negatives = OneNegative | Sequence[OneNegative]
+Keep = str | Embeddings | Sequence[str | Embeddings] | None
+
+MAX_CONCEPTS = 128
 
 
 class Concept(NamedTuple):
@@ -22,19 +25,34 @@ class Concept(NamedTuple):
 class Concepts:
     rows: list[list[Concept]]
     shared: bool  # one row serves every prompt
+    keep: tuple[str | Embeddings, ...] = ()  # for every prompt
+    blank: str | Embeddings = ""
 
     def __bool__(self) -> bool:
         return any(self.rows)
 
+    def split(self) -> "Concepts":
+        """Each item of a list as a concept of its own. One that is named twice takes the higher strength."""
+        rows = []
+        for row in self.rows:
+            pieces = [Concept(piece, strength) for text, strength in row for piece in pieces_of(text)]
+            strongest = dict(sorted(pieces, key=lambda concept: concept.strength or 0))
+            if len(strongest) > MAX_CONCEPTS:
+                message = f"it lists {len(strongest)} concepts, and the anchored rule takes {MAX_CONCEPTS} at most"
+                raise OrthonegError(message, "negative")
+            rows.append([Concept(text, strongest[text]) for text in dict(pieces)])
+        return replace(self, rows=rows)
+
     def with_strength(self, default: float) -> "Concepts":
         rows = [[Concept(text, strength or default) for text, strength in row] for row in self.rows]
-        return Concepts(rows, self.shared)
+        return replace(self, rows=rows)
 
     def record(self) -> dict[str, Any]:
         """`strength` is None unless every concept has the same."""
         strengths = {concept.strength for row in self.rows for concept in row} or {0.0}
-        rows = [[{"text": getattr(text, "text", text), "strength": own} for text, own in row] for row in self.rows]
-        return {"negatives": rows, "strength": strengths.pop() if len(strengths) == 1 else None}
+        rows = [[{"text": words_of(text), "strength": own} for text, own in row] for row in self.rows]
+        keep = [words_of(text) for text in self.keep]
+        return {"negatives": rows, "strength": strengths.pop() if len(strengths) == 1 else None, "keep": keep}
 
     def for_pictures(self, prompts: int, pictures: int) -> list[list[Concept]]:
         if self.shared:
@@ -45,6 +63,15 @@ class Concepts:
                 "A list holds one negative for each prompt; put several concepts in one string."
             )
         return [row for row in self.rows for _ in range(pictures // prompts)]
+
+
+def words_of(text: str | Embeddings) -> str | None:
+    return text if isinstance(text, str) else text.text
+
+
+def pieces_of(text: str | Embeddings) -> Sequence[str | Embeddings]:
+    pieces = concepts_in(words_of(text) or "")
+    return pieces if isinstance(text, str) or len(pieces) > 1 else [text]
 
 
 def parse(negative: Negatives, strength: float | None) -> Concepts:
@@ -76,3 +103,10 @@ def parse_row(negative: object, strength: float | None) -> list[Concept]:
         if text is not None and (words is None or not is_blank(words)) and own != 0 and strength != 0:
             concepts.append(Concept(text, strength if own is None else own))
     return concepts
+
+
+def parse_keep(keep: Keep) -> tuple[str | Embeddings, ...]:
+    texts = [] if keep is None else keep if isinstance(keep, list | tuple) else [keep]
+    if not all(isinstance(x, str) or (isinstance(x, Embeddings) and len(x.prompt_embeds) == 1) for x in texts):
+        raise OrthonegError("keep is a string, an orthoneg.Embeddings of one row, or a list of those")
+    return tuple(dict.fromkeys(concept.text for text in texts for concept in parse_row(text, None)))

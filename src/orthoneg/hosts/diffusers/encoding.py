@@ -21,12 +21,11 @@ OPTIONS = (
     *("device", "max_sequence_length", "lora_scale", "clip_skip", "image"),
     *("text_encoder_out_layers", "hidden_states_layers", "pad_multiple"),
 )
-OPTIONAL_PARTS = ("text_encoder_3", "tokenizer_3")  # SD3 runs without its T5
 TOKENIZER_SETTINGS = (
     *("name_or_path", "chat_template", "model_max_length"),
     *("padding_side", "truncation_side", "pad_token"),
 )
-CACHED_TEXTS = 32  # for each text encoder, in main memory
+CACHED_TEXTS, CACHED_BYTES = 256, 2**29  # for each text encoder, in main memory
 CACHES: WeakKeyDictionary[nn.Module, OrderedDict[Any, tuple[Encoded, torch.device]]] = WeakKeyDictionary()
 CACHES_LOCK = threading.Lock()
 
@@ -56,12 +55,11 @@ def encode_text(view: PipelineView, text: str, options: Inputs, padded: bool = T
 
 @torch.no_grad()
 def cached_encoding(view: PipelineView, text: str, options: Inputs) -> Encoded:
-    components = view.pipe.components.items()
-    parts = {name: part for name, part in components if name.startswith(("text_encoder", "tokenizer", "processor"))}
-    if missing := [name for name, part in parts.items() if part is None and name not in OPTIONAL_PARTS]:
+    parts = view.text_parts()
+    if missing := view.missing_text_part():
         raise OrthonegError(
-            f"cannot encode {text[:30]!r}: the pipeline has no {missing[0]}. "
-            "Call orthoneg.encode(pipe, negative) while it has, and pass the result as the negative."
+            f"cannot encode {text[:30]!r}: the pipeline has no {missing}. "
+            "Call orthoneg.encode(pipe, text) while it has, and pass the result in place of the text."
         )
     if options.get("image") is not None or not set(options) <= set(OPTIONS):
         return view.adapter.encode(view.pipe, text, options)
@@ -83,7 +81,7 @@ def cached_encoding(view: PipelineView, text: str, options: Inputs) -> Encoded:
         found = copied(encoded, torch.device("cpu")), encoded.tokens.device
     with CACHES_LOCK:
         cache[key] = found
-        while len(cache) > CACHED_TEXTS:
+        while len(cache) > CACHED_TEXTS or sum(x.tokens.nbytes for x, _ in cache.values()) > CACHED_BYTES:
             cache.popitem(last=False)
     return copied(*found)
 

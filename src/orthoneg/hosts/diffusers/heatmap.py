@@ -1,4 +1,4 @@
-"""A map of where the guidance acted."""
+"""A map of where the plain picture has the thing."""
 
 from typing import Any
 
@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-from torch import Tensor
 
 from ...errors import OrthonegError
-from ...guidance.methods import Method, Parts, blended, find_method
+from ...guidance.methods import Method, find_method
+from ...guidance.methods.locating import Locating, LocatingWithoutBlank
 from .pipeline import PipelineView
 
 
-class Heatmap(Method):
-    """A method that guides as another does, and measures the size of what that subtracts from each image token.
+class Heatmap:
+    """In place of a method. Each call then samples twice: without guidance for the map, and by `method`.
 
     heat = orthoneg.Heatmap(pipe)
     with orthoneg.suppress(pipe, "bathtub", method=heat):
@@ -22,40 +22,21 @@ class Heatmap(Method):
     heat.overlay(image).save("map.png")
     """
 
-    def __init__(self, pipe: Any, method: str | Method = "orthogonal") -> None:
-        self.method = find_method(method)
-        if self.method.guides_text:
-            raise OrthonegError("this method guides the text, so there is nothing to map on the picture", "heatmap")
-        self.token_side = PipelineView(pipe).adapter.patch * pipe.vae_scale_factor  # in pixels
-        self.conditional: list[bool] = []
-        self.sums: dict[int, Tensor] = {}  # of squares, by the first token of each chunk
-        own = vars(Heatmap).keys() | vars(self).keys()
-        vars(self).update(
-            {name: getattr(self.method, name) for name in vars(Method) if name[0] != "_" and name not in own}
-        )
-
-    def begin(self, conditional: list[bool]) -> None:
-        self.conditional, self.sums = conditional, {}
-        self.method.begin(conditional)
-
-    def guide_(self, parts: Parts, strengths: list[Tensor]) -> None:
-        plain = blended(parts.image, parts.prompt)
-        self.method.guide_(parts, strengths)
-        sizes = torch.linalg.vector_norm(parts.image.out - plain, dim=(1, 3)).square()
-        sizes = sizes[self.conditional] if len(sizes) == len(self.conditional) else sizes
-        self.sums[parts.first] = self.sums.get(parts.first, 0) + sizes.cpu()
+    def __init__(self, pipe: Any, method: str | Method | None = None) -> None:
+        self.method = None if method is None else find_method(method)
+        view = PipelineView(pipe)
+        self.token_side = view.adapter.patch * pipe.vae_scale_factor  # in pixels
+        self.locating = LocatingWithoutBlank() if view.missing_text_part() else Locating()
 
     def values(self, size: tuple[int, int], row: int = 0) -> NDArray[np.float32]:
-        """For each token of a picture of `size`, the norm over all heads, blocks and steps of the latest call."""
-        if not self.sums:
+        """For each token of a picture of `size`, from the latest call."""
+        if not self.locating.sums:
             raise OrthonegError("there is nothing to map: no guided picture has been drawn with this Heatmap")
-        tokens, (width, height) = (
-            torch.cat(list(self.sums.values()), 1)[row].sqrt(),
-            (x // self.token_side for x in size),
-        )
+        tokens = torch.cat(list(self.locating.sums.values()), 1)[row].sqrt()
+        width, height = (side // self.token_side for side in size)
         if width * height > len(tokens):
             raise OrthonegError(f"a picture of {size[0]}x{size[1]} is larger than the one that was drawn")
-        return tokens[: width * height].view(height, width).float().numpy()  # reference tokens come after
+        return tokens[: width * height].view(height, width).float().cpu().numpy()  # reference tokens come after
 
     def overlay(self, picture: Image.Image, row: int = 0) -> Image.Image:
         return overlay(picture, self.values(picture.size, row))

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from ...engine.patches import Inputs, Patches, unwrapped
 from ...families import family_of
 
+OPTIONAL_PARTS = ("text_encoder_3", "tokenizer_3")  # SD3 runs without its T5
+
 
 @dataclass(frozen=True)
 class Call:
@@ -33,6 +35,28 @@ class PipelineView:
     @property
     def transformer(self) -> Any:
         return unwrapped(self.pipe.transformer)
+
+    @property
+    def is_demo(self) -> bool:
+        return type(getattr(self.pipe, "tokenizer", None)).__name__ == "DemoTokenizer"
+
+    def text_parts(self) -> dict[str, Any]:
+        parts = self.pipe.components.items()
+        return {name: part for name, part in parts if name.startswith(("text_encoder", "tokenizer", "processor"))}
+
+    def missing_text_part(self) -> str | None:
+        """The name of one that was dropped, or moved to the meta device with no hook to bring it back."""
+
+        def is_gone(part: Any) -> bool:
+            hooked = isinstance(part, nn.Module) and any(hasattr(module, "_hf_hook") for module in part.modules())
+            return part is None or (str(getattr(part, "device", "")) == "meta" and not hooked)
+
+        return next((name for name, x in self.text_parts().items() if name not in OPTIONAL_PARTS and is_gone(x)), None)
+
+    def default_method(self, has_blank: bool = False) -> str:
+        if not has_blank and self.missing_text_part():
+            return "orthogonal"
+        return "anchored" if self.is_demo else self.family.method
 
     def blocks(self) -> list[nn.Module]:
         return [block for name in self.adapter.blocks for block in getattr(self.transformer, name)]

@@ -5,21 +5,24 @@ from typing import Any
 
 import torch
 
+from ...engine.gating import Gates
 from ...engine.outcome import Core, Outcome
 from ...engine.patches import compiled_parts, uncompiled
 from ...engine.stream import CachedKeys, Stream, keys_by_block
-from ...engine.texts import Text
+from ...engine.texts import Text, thinned
 from ...errors import OrthonegError
 from ...guidance.attention import Guidance, Words
+from ...guidance.gates import gates_for
 from ...guidance.kernels import wide
 from ...guidance.settings import Settings
 from .blocks import attach, prepare
 from .compatibility import step_cache
 from .compiling import keep_graphs_apart
-from .concepts import Concepts
+from .concepts import Concepts, words_of
 from .embeddings import Embeddings
 from .encoding import encode_text, options_of
 from .end_tokens import PromptEnds
+from .masks import token_weights
 from .modulation import Modulation
 from .pipeline import Call, PipelineView
 from .processor import replace_cores
@@ -50,6 +53,7 @@ class Run:
         if not (pictures := sum(view.guided_rows(call))):
             raise OrthonegError("the pipeline's first call of the transformer has no conditional row to guide")
         self.concepts = concepts.with_strength(method.default_strength(len(self.timesteps)))
+        self.concepts = self.concepts.split() if method.anchors else self.concepts
         self.rows = self.concepts.for_pictures(count_prompts(call.request) or pictures, pictures)
         self.ends = PromptEnds(view, call) if view.family.end_tokens else None
         method.begin(view.guided_rows(call))
@@ -65,15 +69,24 @@ class Run:
 
         prompt, options = view.prompt_embeds(call.inputs), options_of(view, call)
         self.embeddings: dict[str | Embeddings, Embeddings] = {}
-        for text in dict.fromkeys(concept.text for row in self.rows for concept in row):
+        self.anchors = [*[concepts.blank] * method.anchors, *concepts.keep]
+        for text in dict.fromkeys([*(concept.text for row in self.rows for concept in row), *self.anchors]):
             embeddings = encode_text(view, text, options, method.padded) if isinstance(text, str) else text
             if embeddings.prompt_embeds.shape[2:] != prompt.shape[2:]:
                 raise OrthonegError(
                     f"the negative's tokens have the shape {tuple(embeddings.prompt_embeds.shape[2:])}, "
                     f"but the prompt's have {tuple(prompt.shape[2:])}"
                 )
-            self.embeddings[text] = embeddings.like(prompt) if method.padded else embeddings.like(prompt).unpadded()
-        self.texts = self.prepare(call)
+            padded = method.padded or view.family.padding == "kept"
+            self.embeddings[text] = embeddings.like(prompt) if padded else embeddings.like(prompt).unpadded()
+        self.texts, self.mask = self.prepare(call), None
+        # Each concept of a list would else cost as much as a whole padded prompt.
+        self.thins = method.anchors and view.family.padding == "kept" and not settings.exact
+        self.gates = Gates([len(row) for row in self.rows], len(view.blocks()))
+        if settings.mask is not None:
+            grids = view.adapter.grids(call.inputs)
+            tokens = view.family.padded(sum(height * width for height, width in grids))
+            self.mask = token_weights(settings.mask, grids, tokens).to(prompt.device)
 
     def prepare(self, call: Call) -> dict[str | Embeddings, Text]:
         method = self.settings.method
@@ -84,17 +97,31 @@ class Run:
     def forward(self, call: Call, step: int) -> Any:
         view, guided = self.view, step in self.window
         # diffusers' step caches keep the shapes of earlier steps, so there the negatives join all steps, at strength 0.
-        if not any(view.guided_rows(call)) or not (guided or self.cache == "attention" or self.untried):
+        if (
+            not self.slots
+            or not any(view.guided_rows(call))
+            or not (guided or self.cache == "attention" or self.untried)
+        ):
             return call.forward(**call.inputs)
         if view.adapter.varies_by_step(view.transformer.config):
-            self.texts = self.prepare(call)
+            self.texts, self.thins = self.prepare(call), False
         forward = self.one_stream if self.settings.method.shares_image else self.two_streams
         output, core = forward(call, *self.arrange(call, step))
         self.untried = False
         kinds = ", ".join(sorted({type(attention.processor).__name__ for attention in view.attentions()}))
         advice = f"It must call torch's scaled_dot_product_attention with the whole sequence; check {kinds}."
         self.outcome.note(core, guided, self.cache, advice)
+        self.gates.read()
         return output
+
+    @property
+    def slots(self) -> list[int]:
+        """The concepts to carry, by their place in each picture's negative."""
+        return list(range(max(self.gates.counts))) if self.cache == "attention" else self.gates.open_slots
+
+    def muted(self) -> list[list[str | None]] | None:
+        pictures = zip(self.rows, self.gates.muted or (), strict=False)
+        return [[words_of(row[slot].text) for slot in slots] for row, slots in pictures] or None
 
     def arrange(self, call: Call, step: int) -> tuple[Negatives, Guidance]:
         """For each concept, a negative and a strength for each row. A row without one borrows tokens, at strength 0."""
@@ -104,16 +131,26 @@ class Run:
         pictures = iter(self.rows)
         rows = [next(pictures) if flag else [] for flag in flags]
         negatives, strengths = [], []
-        for slot in range(max(map(len, rows))):
+        for slot in self.slots:
             concepts = [row[slot] if slot < len(row) else None for row in rows]
             spare = next(concept for concept in concepts if concept)
-            keys = [(concept or spare).text for concept in concepts]
-            negatives.append([(self.embeddings[key], self.texts[key]) for key in keys])
+            negatives.append(self.for_rows(call, *((concept or spare).text for concept in concepts)))
             values = tuple(concept.strength if concept and step in self.window else 0.0 for concept in concepts)
             if values not in call.memo:  # copying to a GPU waits for it, so do it once
                 call.memo[values] = prompt.new_tensor(values, dtype=wide(prompt.dtype)).view(-1, 1, 1, 1)
             strengths.append(call.memo[values])
-        return negatives, Guidance(self.settings.method, strengths, step, self.timesteps[step])
+        negatives += [self.for_rows(call, *[key] * len(rows)) for key in self.anchors]
+        gates = []
+        if self.settings.method.anchors:
+            measured = [self.gates.for_call(tuple(flags), strengths)[x] for x in self.slots if step in self.window]
+            gates = measured or gates_for(strengths, blocks=0)
+        return negatives, Guidance(self.settings.method, strengths, step, self.timesteps[step], 0, self.mask, gates)
+
+    def for_rows(self, call: Call, *keys: str | Embeddings) -> list[tuple[Embeddings, Text]]:
+        texts = [self.texts[key] for key in keys]
+        if self.thins:
+            texts = call.memo[keys] = call.memo.get(keys) or thinned(texts)
+        return [(self.embeddings[key], text) for key, text in zip(keys, texts, strict=True)]
 
     def words(self, call: Call) -> Words | None:
         return self.ends.words(self.view.prompt_embeds(call.inputs)) if self.ends else None
@@ -127,8 +164,9 @@ class Run:
         core: Core
         with call.patches as patches:
             if view.family.attention == "cached":
-                call.memo["keys"] = call.memo.get("keys") or keys_by_block(texts)
-                core = CachedKeys(call.memo["keys"], guidance, length)
+                key = "keys", len(texts)
+                call.memo[key] = call.memo.get(key) or keys_by_block(texts)
+                core = CachedKeys(call.memo[key], guidance, length)
             else:
                 multiple = COMPILED_LENGTHS if self.compiled else 1
                 core = Stream(texts, guidance, view.adapter.text_first, length, self.words(call), multiple)

@@ -5,7 +5,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,9 +15,9 @@ from diffusers.hooks import HookRegistry
 from ...engine.patches import Inputs, Patches, by_name, parameter_names
 from ...errors import NoEffectWarning, OrthonegError
 from ...families.tokens import is_blank
-from ...guidance.methods import name_of
+from ...guidance.methods import Method, name_of
 from ...guidance.settings import Settings
-from .calls import call_defaults, layers_of, subclass
+from .calls import call_defaults, layers_of, rehearse, subclass
 from .compatibility import check_pipeline
 from .concepts import Concepts
 from .gate import Gate, NamedContext, StandIn
@@ -78,8 +79,10 @@ class Session:
 
     encoder: NotedEncoder
 
-    def __init__(self, view: PipelineView, concepts: Concepts, settings: Settings) -> None:
+    def __init__(self, view: PipelineView, concepts: Concepts, settings: Settings, first: Method | None = None) -> None:
+        """Each call is rehearsed with the method `first`, if there is one."""
         self.view, self.pipe, self.concepts, self.settings = view, view.pipe, concepts, settings
+        self.first = first
         self.used, self.at_gate = Used(), Patches()
         self.opener, self.called, self.busy = 0, False, False
         # The call of the pipeline in progress:
@@ -126,6 +129,14 @@ class Session:
         self.at_gate.undo()  # the transformer may have been compiled or replaced since the block opened
         check_pipeline(self.view)
         Gate.join(pipe.transformer, self, self.at_gate)
+        if self.first is not None:
+            with Patches() as patches:
+                patches.shadow(self, "settings", Settings(self.first, exact=self.settings.exact))
+                patches.shadow(self, "concepts", replace(self.concepts, keep=()))
+                rehearse(partial(self.guided_call, stock), pipe, arguments)
+        return self.guided_call(stock, pipe, **arguments)
+
+    def guided_call(self, stock: Callable[..., Any], pipe: Any, /, **arguments: Any) -> Any:
         self.end_call()
         with Patches() as patches, patches:
             patches.undos.append(self.end_call)
@@ -168,7 +179,10 @@ class Session:
                     self.run = Run(self.view, self.concepts, self.settings, call)
                     self.used.settings = record(self.run.concepts, self.settings, self.run)
                     self.encoder.request = request if self.encoder.keeps_first else {}
-                return self.run.forward(call, current_step(scheduler))
+                output = self.run.forward(call, current_step(scheduler))
+                if self.used.settings:
+                    self.used.settings["muted"] = self.run.muted()
+                return output
         finally:
             self.busy = False
 
@@ -176,4 +190,5 @@ class Session:
 def record(concepts: Concepts, settings: Settings, run: Run | None = None) -> dict[str, Any]:
     window = (len(run.timesteps), run.window.start, run.window.stop) if run else (None,) * 3
     steps = dict(zip(("steps", "start_step", "end_step"), window, strict=True))
-    return {"method": name_of(settings.method), **concepts.record(), **steps, "exact": settings.exact}
+    flags = {"exact": settings.exact, "mask": settings.mask is not None}
+    return {"method": name_of(settings.method), **concepts.record(), **steps, **flags, "muted": None}

@@ -1,0 +1,1 @@
+"""`orthoneg calibrate`: finds the method, strength and window that suit a model."""
