@@ -44,10 +44,10 @@ def draw(random: Random, captions: list[world.Caption]) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 127.5 - 1
 
 
-def adapt_autoencoder(random: Random) -> None:
+def adapt_autoencoder(random: Random, out: Path) -> None:
     vae = AutoencoderKL.from_pretrained(Path(demo.__file__).parent / "model" / "vae", dtype=torch.float32)
     train_autoencoder(vae, lambda count: draw(random, [world.caption(random) for _ in range(count)]), AUTOENCODER_STEPS)
-    vae.half().save_pretrained(models.FOLDER / "vae")
+    vae.half().save_pretrained(out / "vae")
 
 
 def encode_pictures(random: Random, captions: list[world.Caption]) -> Tensor:
@@ -100,7 +100,7 @@ def fit(model: nn.Module, loss: Callable[[], Tensor], steps: int) -> None:
         bar.set_postfix(loss=value.item(), refresh=False)
 
 
-def train_transformer(name: str, random: Random, steps: int) -> None:
+def train_transformer(name: str, random: Random, steps: int, out: Path, compile: bool) -> None:
     model = models.TRANSFORMERS[name](**CONFIGS[name])
     for key, weight in model.named_parameters():
         if any(x in key for x in ("modulation", "norm_out.")) or key.startswith("proj_out"):
@@ -115,7 +115,8 @@ def train_transformer(name: str, random: Random, steps: int) -> None:
     if name == "flux2":
         scale = 1 / torch.cat([tokens[1:].float() for tokens in list(texts.values())[::10]]).square().mean(0).sqrt()
         texts = {text: (tokens * scale).bfloat16() for text, tokens in texts.items()}
-    model.compile_repeated_blocks(dynamic=False)
+    if compile:
+        model.compile_repeated_blocks(dynamic=False)
 
     def loss() -> Tensor:
         rows = torch.randint(len(latents), (BATCH,))
@@ -129,20 +130,22 @@ def train_transformer(name: str, random: Random, steps: int) -> None:
     fit(model, loss, steps)
     if name == "flux2":
         model.context_embedder.weight.data *= scale
-    model.half().save_pretrained(models.FOLDER / name)
+    model.half().save_pretrained(out / name)
 
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(["vae", *CONFIGS]))
 @click.option("--seed", default=0, show_default=True)
 @click.option("--steps", type=int, help="[default: each model's own]")
-def main(names: tuple[str, ...], seed: int, steps: int | None) -> None:
+@click.option("--out", type=click.Path(path_type=Path), default=models.FOLDER, help="[default: tests/trained]")
+@click.option("--compile/--no-compile", default=True, help="Faster, and needs a C++ compiler.")
+def main(names: tuple[str, ...], seed: int, steps: int | None, out: Path, compile: bool) -> None:
     for name in names or ["vae", *CONFIGS]:
         torch.manual_seed(seed)
         if name == "vae":
-            adapt_autoencoder(Random(seed))
+            adapt_autoencoder(Random(seed), out)
         else:
-            train_transformer(name, Random(seed), steps or STEPS[name])
+            train_transformer(name, Random(seed), steps or STEPS[name], out, compile)
 
 
 if __name__ == "__main__":

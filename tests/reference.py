@@ -131,13 +131,13 @@ class AnchoredRule:
         trial[layer] = push, wanted
         if self.final:
             measured.setdefault(layer, (push, wanted))
-        floor = 0.08 / concepts if concepts <= 4 else 0
+        floor = 0.05 / concepts if concepts <= 4 else 0
         if not pairs:
             return floor
         n, p = (torch.cat(pushes) for pushes in zip(*pairs, strict=True))
         products = (n.norm(dim=-1) * p.norm(dim=-1)).sum()
         agreement, overlap = (n * p).sum() / products, products / (n.norm() * p.norm())
-        return max(floor, min(1, (agreement - 0.25) / 0.3), 0.2 * min(1, (0.42 - overlap) / 0.17))
+        return max(floor, min(1, (agreement - 0.35) / 0.2), 0.17 * min(1, (0.34 - overlap) / 0.14))
 
     def __call__(self, z, positive, concepts, anchors, place):
         blank, weights = anchors[0].part("i2t"), {}

@@ -14,11 +14,11 @@ from copy import copy
 import torch
 from torch import Tensor
 
-AGREEMENT = (0.25, 0.55)  # the gate opens between these...
-OVERLAP = (0.42, 0.25)  # ...or between these, as far as APART
-APART = 0.2
+AGREEMENT = (0.35, 0.55)  # the gate opens between these...
+OVERLAP = (0.34, 0.2)  # ...or between these, as far as APART
+APART = 0.17
 # A short negative names what its user has seen, so even a rival gets a little. Its concepts share this.
-FLOOR, SHORT = 0.08, 4
+FLOOR, SHORT = 0.05, 4
 
 
 def ramp(value: Tensor, start: float, end: float) -> Tensor:

@@ -90,7 +90,7 @@ def build(studio: Studio) -> gr.Blocks:
                 prompt = gr.Textbox("A bathroom", label="Prompt", max_length=MAX_CHARACTERS)
                 hint = "One a line. End a line with = 2 to give it its own strength."
                 negatives = gr.Textbox("bathtub", label="Keep out", info=hint, lines=2, max_length=MAX_CHARACTERS)
-                strength = gr.Slider(0, 10, default.strength, step=0.25, label="Strength")
+                strength = gr.Slider(0, 12, default.strength, step=0.25, label="Strength")
                 seed = gr.Number(1, label="Seed", precision=0, minimum=0, maximum=MAX_SEED)
                 heatmap = gr.Checkbox(label="Show where the thing was")
                 verify = gr.Checkbox(label="Verify, and retry until it is gone")

@@ -64,4 +64,4 @@ class Anchored(Method):
             parts.image.out.addcmul_(term.direction, weight.to(term.direction.dtype), value=-1)
 
     def default_strength(self, steps: int) -> float:
-        return 4.0
+        return 6.0
