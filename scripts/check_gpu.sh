@@ -15,4 +15,5 @@ python3 -m orthoneg check --model demo --device cuda --dtype bfloat16 || status=
 python3 -m orthoneg speed
 python3 -m orthoneg speed --size 512x512 --text-length 256
 python3 -m orthoneg speed --compile
+python3 -m orthoneg speed --family flux2
 exit $status

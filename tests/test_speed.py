@@ -39,9 +39,7 @@ def test_random_weights(cli, family):
     assert ("two-branch" in forms) == (family in ("flux", "sd3.5"))
     assert [forms[name]["flops"] for name in ("stock", "unguided", "cfg")] == [1, 1, 2]
     assert 1 < forms["default"]["flops"] <= forms["exact"]["flops"]
-    assert (forms["default"]["flops"] < forms["exact"]["flops"]) == (
-        family in ("flux", "sd3.5", "chroma", "flux2", "flux3")
-    )
+    assert (forms["default"]["flops"] < forms["exact"]["flops"]) == (family in ("flux", "sd3.5", "chroma", "flux2"))
     assert forms["stock"]["peak_bytes"] == forms["unguided"]["peak_bytes"] < forms["exact"]["peak_bytes"]
 
 

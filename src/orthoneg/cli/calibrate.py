@@ -28,7 +28,8 @@ def calibrate(model: str | None, out: Path | None, scenarios: str | None, pictur
 
     options = runner.Options(model, loading, Request("", **given), judge, scenarios, pictures, out)
     chosen, table, sheet = runner.calibrate(options)
-    show_table(table.assign(chosen=table["chosen"].map({True: "<-", False: ""})), digits=1)
+    marks = table["chosen"].map({True: "<-", False: ""})
+    show_table(table.assign(strength=table["strength"].map("{:g}".format), chosen=marks), digits=1)
     keywords = ", ".join(f"{name}={value!r}" for name, value in chosen._asdict().items() if value is not None)
     click.echo(f"\nContact sheet: {sheet}\nIn Python: orthoneg.suppress(pipe, negative, {keywords})")
     click.echo(f"Use: {chosen.options}")

@@ -9,6 +9,7 @@ from ..errors import OrthonegError, within
 from ..families.base import Preset
 from ..guidance.methods import Method
 from ..guidance.settings import Settings
+from ..hosts.diffusers.concepts import parse
 from ..hosts.diffusers.masks import read_mask
 from ..storage.pictures import PictureSettings, fitted
 from .methods import attention_method, resolve_strength
@@ -36,6 +37,8 @@ def resolve_request(
             raise OrthonegError(f"the method {name} does not guide the attention, and cannot use this", field)
     if method:
         method.check_keep(request.keep)
+    if method and method.anchors:
+        parse(request.negative, None).split()  # refuses too long a list
     size, denoise = request.size or default_size(preset, image), resolve_denoise(request, preset, steps)
     filled = {
         "method": name,

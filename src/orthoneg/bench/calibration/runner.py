@@ -5,17 +5,17 @@ pictures/SETTING/SEED.png    with its settings and judgement inside
 results.csv, contact-sheet.png
 """
 
-import io
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import pandas as pd
-from PIL import Image, ImageOps
 
 from ...errors import OrthonegError
+from ...families.base import Preset
 from ...generate.jobs import Verification
 from ...generate.request import Request
 from ...generate.settings import Resolved, resolve_request
@@ -24,7 +24,6 @@ from ...judge import JudgeSpec, judge_for
 from ...judge.base import Judge
 from ...loading.options import LoadOptions
 from ...loading.pipelines import Model, open_model, resolve
-from ...storage.pictures import Try, strip
 from ...storage.records import Record, parsing
 from ..dcs.folder import Folder
 from ..dcs.plan import Setup, plain_name
@@ -32,12 +31,12 @@ from ..dcs.planning import check_scenarios, refuse_change, setup_for
 from ..dcs.scenarios import Scenario, load_scenarios
 from ..dcs.stages import DEMO_BATCH
 from .search import Candidate, search
-from .trials import Baseline, Trials
+from .sheet import contact_sheet
+from .trials import Trials
 
 log = logging.getLogger("orthoneg")
 
 METHODS = ("anchored", "orthogonal")
-COLUMNS, THUMBNAIL = 6, 240  # of the contact sheet
 
 
 @dataclass(frozen=True)
@@ -78,53 +77,43 @@ def claim(folder: Folder, new: Calibration) -> None:
     refuse_change("judge", old.judge, new.judge)
 
 
-def finding(attempt: Try | None) -> str:
-    if attempt is None or attempt.error:
-        return "not judged"
-    said = [f"{attempt.present[0]} still there" if attempt.present else "gone"]
-    return ", ".join(said + [f"lost {thing}" for thing in attempt.lost])
-
-
-def contact_sheet(trials: Trials, baseline: Baseline, titles: dict[Candidate | None, str]) -> bytes:
-    """A row for each setting, and a column for each of the first cases."""
-    cases, rows = list(baseline)[:COLUMNS], []
-    for candidate, title in titles.items():
-        pictures = []
-        for case in cases:
-            with Image.open(trials.path(candidate, case)) as picture:
-                resampling = Image.Resampling.NEAREST if picture.width < THUMBNAIL else Image.Resampling.LANCZOS
-                pictures.append(ImageOps.contain(picture, (THUMBNAIL, THUMBNAIL), resampling))
-        labels = [finding(trials.judged(candidate, case)) if candidate else case.negative for case in cases]
-        rows.append(strip(pictures, labels, title))
-    sheet = Image.new("RGB", (rows[0].width, len(rows) * rows[0].height))
-    for index, row in enumerate(rows):
-        sheet.paste(row, (0, index * row.height))
-    sheet.save(buffer := io.BytesIO(), "PNG", compress_level=3)
-    return buffer.getvalue()
-
-
-def calibrate_with(trials: Trials, scenarios: list[Scenario], defaults: list[Candidate], pictures: int) -> Outcome:
+def calibrate_in(
+    folder: Folder,
+    preset: Preset,
+    sampling: Request,
+    parts: Callable[[], tuple[Model, Judge]],
+    scenarios: list[Scenario],
+    pictures: int,
+) -> Outcome:
     """Choose on some seeds. Then measure the choice and the default on others, as the best of many tries flatters."""
+
+    @cache
+    def settings(candidate: Candidate | None) -> Resolved:
+        return resolve_request(replace(sampling, **candidate._asdict() if candidate else {"strength": 0}), preset)
+
+    own = [resolve_request(replace(sampling, method=name), preset) for name in dict.fromkeys([preset.method, *METHODS])]
+    defaults = [Candidate(one.method, one.strength or 0, one.start_step or 0) for one in own]
+    trials = Trials(folder, settings, parts, DEMO_BATCH if preset.demo else 1)
     baseline = trials.baseline(scenarios, 0, pictures)
     if not any(plain.kept for plain in baseline.values()):
         log.warning("The judge named no other object in any plain picture, so only its scores can show harm.")
-    chosen, results = search(defaults, trials.resolve(None).steps, partial(trials.measure, baseline))
+    chosen, results = search(defaults, settings(None).steps, partial(trials.measure, baseline))
     fresh = trials.baseline(scenarios, SEED_STRIDE, pictures)
     confirmed = {one: trials.measure(fresh, one) for one in dict.fromkeys([defaults[0], chosen])}
 
     rows = [
-        one._asdict() | {"end_step": one.end_step or trials.resolve(None).steps, "seeds": seeds, "pictures": len(cases)}
+        one._asdict() | {"end_step": one.end_step or settings(None).steps, "seeds": seeds, "pictures": len(cases)}
         | {name: 100 * share for name, share in result._asdict().items()} | {"chosen": one == chosen}
         for seeds, cases, measured in (("search", baseline, results), ("fresh", fresh, confirmed))
         for one, result in sorted(measured.items(), key=lambda item: item[0][:3])
     ]  # fmt: skip
-    table, sheet = pd.DataFrame(rows), trials.folder.path / "contact-sheet.png"
+    table, sheet = pd.DataFrame(rows), folder.path / "contact-sheet.png"
     titles: dict[Candidate | None, str] = {None: "plain, above each negative"}
     titles |= {
         one: "CHOSEN: " * (one == chosen) + one.options for one in [chosen, *sorted(results, key=lambda x: x[:3])]
     }
-    trials.folder.write(trials.folder.path / "results.csv", table.to_csv(index=False, float_format="%.4g").encode())
-    trials.folder.write(sheet, contact_sheet(trials, baseline, titles))
+    folder.write(folder.path / "results.csv", table.to_csv(index=False, float_format="%.4g").encode())
+    folder.write(sheet, contact_sheet(trials, baseline, titles))
     return Outcome(chosen, table, sheet)
 
 
@@ -136,25 +125,13 @@ def calibrate(options: Options) -> Outcome:
     judge = judge_for(options.judge, preset.demo)
 
     @cache
-    def settings(candidate: Candidate | None) -> Resolved:
-        return resolve_request(
-            replace(options.sampling, **candidate._asdict() if candidate else {"strength": 0}), preset
-        )
-
-    @cache
     def parts() -> tuple[Model, Judge]:
         opened = open_verifier(Verification(judge), preset, loading.device).judge
         return open_model(source, loading, reserve=opened.size, quiet=True), opened
 
-    own = [
-        resolve_request(replace(options.sampling, method=name), preset)
-        for name in dict.fromkeys([preset.method, *METHODS])
-    ]
-    defaults = [Candidate(one.method, one.strength or 0, one.start_step or 0) for one in own]
     folder = Folder(options.out or Path(f"calibration-{plain_name(setup.name)}"))
     if not (folder.path / "pictures").is_dir():  # a judge that will not work must not claim the folder
         judge.check()
     with folder.locked():
         claim(folder, Calibration(format=1, setup=setup, scenarios=scenarios, judge=judge.identity))
-        trials = Trials(folder, settings, parts, DEMO_BATCH if preset.demo else 1)
-        return calibrate_with(trials, scenarios, defaults, options.pictures)
+        return calibrate_in(folder, preset, options.sampling, parts, scenarios, options.pictures)

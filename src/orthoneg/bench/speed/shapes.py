@@ -90,8 +90,9 @@ def random_negative(view: PipelineView, s: Sizes, inputs: Inputs, words: int) ->
     tokens = s.random(length, *features)
     repeated = ~real & (places >= start)
     tokens[repeated] = s.random(PADDING_KINDS, *features)[places[repeated] % PADDING_KINDS]
+    mask = None if view.adapter.modular else real[None]  # FLUX.3's encoder does not say where its padding is
     pooled = inputs.get("pooled_projections")
-    return Embeddings(tokens[None], None if pooled is None else -pooled[:1], real[None])
+    return Embeddings(tokens[None], None if pooled is None else -pooled[:1], mask)
 
 
 def random_call(family: Family, blocks: dict[str, int], s: Sizes, words: int) -> tuple[PipelineView, Call, Embeddings]:

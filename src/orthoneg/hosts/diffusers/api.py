@@ -34,16 +34,19 @@ def new_session(
     blank: Embeddings | None = None,
 ) -> Session:
     """Refuses all that can be refused before a call."""
+    if blank is not None and not (isinstance(blank, Embeddings) and len(blank.prompt_embeds) == 1):
+        raise OrthonegError('blank must be the result of orthoneg.encode(pipe, "")')
     view, concepts = PipelineView(pipe), replace(parse(negative, strength), keep=parse_keep(keep), blank=blank or "")
     check_pipeline(view)
-    method, first = (method.method, method.locating) if isinstance(method, Heatmap) else (method, None)
+    first = None
+    if isinstance(method, Heatmap):
+        first = method.start(blank is not None or not view.missing_text_part())
+        method = method.method
     chosen = find_method(view.default_method(blank is not None) if method is None else method)
     settings = Settings(chosen, start_step, end_step, exact, None if mask is None else read_mask(mask))
     if chosen.anchors:
         concepts.split()  # refuses too long a list
     chosen.check_keep(concepts.keep)
-    if blank is not None and not (isinstance(blank, Embeddings) and len(blank.prompt_embeds) == 1):
-        raise OrthonegError('blank must be the result of orthoneg.encode(pipe, "")')
     if concepts and chosen.anchors and blank is None and (missing := view.missing_text_part()):
         raise OrthonegError(
             f"this method needs the empty prompt, and the pipeline has no {missing} to encode it. "

@@ -24,9 +24,13 @@ class Heatmap:
 
     def __init__(self, pipe: Any, method: str | Method | None = None) -> None:
         self.method = None if method is None else find_method(method)
-        view = PipelineView(pipe)
-        self.token_side = view.adapter.patch * pipe.vae_scale_factor  # in pixels
-        self.locating = LocatingWithoutBlank() if view.missing_text_part() else Locating()
+        self.token_side = PipelineView(pipe).adapter.patch * pipe.vae_scale_factor  # in pixels
+        self.locating = Locating()
+
+    def start(self, has_blank: bool) -> Locating:
+        """The method for the unguided sampling."""
+        self.locating = Locating() if has_blank else LocatingWithoutBlank()
+        return self.locating
 
     def values(self, size: tuple[int, int], row: int = 0) -> NDArray[np.float32]:
         """For each token of a picture of `size`, from the latest call."""

@@ -54,9 +54,8 @@ class PipelineView:
         return next((name for name, x in self.text_parts().items() if name not in OPTIONAL_PARTS and is_gone(x)), None)
 
     def default_method(self, has_blank: bool = False) -> str:
-        if not has_blank and self.missing_text_part():
-            return "orthogonal"
-        return "anchored" if self.is_demo else self.family.method
+        anchored = self.is_demo or self.family.method == "anchored"
+        return "anchored" if anchored and (has_blank or not self.missing_text_part()) else "orthogonal"
 
     def blocks(self) -> list[nn.Module]:
         return [block for name in self.adapter.blocks for block in getattr(self.transformer, name)]
