@@ -3,6 +3,8 @@
 Each baseline's strength is chosen on some seeds, by the sum of removal and preservation. All is reported on others.
 """
 
+from unittest import mock
+
 import click
 import numpy as np
 import torch
@@ -58,15 +60,28 @@ def other_settings(subject, pictures):
         )
 
 
+def folding(subject, pictures):
+    """The embedded model's 14 tokens fold only with a smaller bucket than the usual."""
+    todo, half = cases("target", pictures, FRESH_SEED), Subject(subject.name, dtype=torch.bfloat16)
+    with mock.patch("orthoneg.guidance.folding.BUCKET", 2):
+        for exact in (True, False):
+            figures = (half.measure(todo, *how, exact=exact) for how in (("anchored", 6), ("orthogonal", 4)))
+            show(subject.name, f"bfloat16, exact={exact}", *(x for pair in figures for x in pair))
+
+
+TABLES = {"main": main_table, "negatives": other_negatives, "settings": other_settings, "folding": folding}
+LACKS = {"z-image": ["folding"], "wan": ["settings", "folding"]}
+
+
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(NAMES))
 @click.option("--pictures", default=240, show_default=True, help="For each figure of the main table.")
-def main(names, pictures):
+@click.option("--table", "tables", type=click.Choice(list(TABLES)), multiple=True, help="[default: all]")
+def main(names, pictures, tables):
     for subject in map(Subject, names or NAMES):
-        main_table(subject, pictures)
-        other_negatives(subject, pictures)
-        if subject.name != "wan":
-            other_settings(subject, pictures)
+        for table in tables or TABLES:
+            if table not in LACKS.get(subject.name, ()):
+                TABLES[table](subject, pictures)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from reference import orthogonal_part, weights
 
 from orthoneg import Orthogonal
 from orthoneg.guidance import attention
-from orthoneg.guidance.attention import Guidance, Layout, Negative, guided_attention
+from orthoneg.guidance.attention import Guidance, guided_attention
+from orthoneg.guidance.layout import Layout, TextShape
 
 
 @dataclass
@@ -26,7 +27,9 @@ class Case:
         """The outputs of the prompt, the negatives and the image."""
         groups = [*self.negatives, self.prompt, self.image]
         groups = groups if self.text_first else [self.image, self.prompt, *self.negatives]
-        layout = Layout(self.text_first, self.prompt.shape[3], [Negative(n.shape[3]) for n in self.negatives])
+        layout = Layout(
+            self.text_first, TextShape(self.prompt.shape[3]), [TextShape(n.shape[3]) for n in self.negatives]
+        )
         wide = torch.promote_types(self.image.dtype, torch.float32)
         rule = Guidance(Orthogonal(), [self.image.new_full((1, 1, 1, 1), alpha, dtype=wide) for alpha in alphas])
         parts = guided_attention(*torch.cat(groups, 3), layout, rule).split([g.shape[3] for g in groups], 2)
@@ -93,6 +96,15 @@ def test_the_change_is_linear_in_alpha(case, alpha):
 def test_a_negative_equal_to_the_prompt_changes_nothing(case, alpha):
     case.negatives = [case.prompt]
     assert_equal(case.one_stream(alpha)[2], case.branch(case.prompt)[1])
+
+
+@pytest.mark.parametrize("text_first", [True, False])
+def test_texts_that_attend_themselves_in_several_calls(text_first, monkeypatch):
+    monkeypatch.setattr("orthoneg.guidance.layout.GROUP_TOKENS", 8)
+    many = case(negatives=(3, 9, 2, 2), text_first=text_first)
+    prompt, negatives, _ = many.one_stream(1, 2, 3, 4)
+    for got, text in zip([prompt, *negatives], [many.prompt, *many.negatives], strict=True):
+        assert_equal(got, many.branch(text)[0])
 
 
 def test_an_image_merged_in_several_chunks(monkeypatch):

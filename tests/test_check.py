@@ -6,9 +6,9 @@ import pytest
 from tiny import FAMILIES
 
 from orthoneg.bench.speed import check
+from orthoneg.engine.modulation import Modulation
 from orthoneg.guidance.methods import orthogonal
 from orthoneg.hosts.diffusers.embeddings import Embeddings
-from orthoneg.hosts.diffusers.modulation import Modulation
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,7 @@ def test_the_demo_passes_unless_guidance_is_broken(fault, dtype, checked, monkey
 
 def test_a_negative_with_the_prompts_modulation_fails(checked, tmp_path, monkeypatch):
     FAMILIES["flux-dev"].save(tmp_path)  # the demo has no pooled vector
-    monkeypatch.setattr(Modulation, "modulate", lambda *_: None)
+    monkeypatch.setattr(Modulation, "attach", lambda *_: None)
     assert checked("--model", tmp_path, "--size", "64x32")[1]["result"] == "FAILED"
 
 

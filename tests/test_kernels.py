@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from orthoneg.guidance import kernels
-from orthoneg.guidance.kernels import KERNELS, MASKED, attend, checked_kernel
+from orthoneg.guidance.kernels import KERNELS, MASKED, attend, checked_kernel, kernel_name
 
 CUDA_CASES = [
     ("flash", torch.bfloat16, False),
@@ -46,12 +49,12 @@ def test_kernel(name, rows, monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("plain", [False, True])
 def test_the_cpu_uses_its_fused_kernel(dtype, plain):
-    assert checked_kernel(torch.device("cpu"), dtype, 128, plain) == "cpu"
+    assert kernel_name(torch.device("cpu"), dtype, 128, plain) == "cpu"
 
 
 def test_other_devices_use_the_matmul_form():
     with FakeTensorMode():
-        assert kernels.candidates(torch.empty(1, device="meta"), plain=True) == []
+        assert kernels.candidates(torch.empty(1, device="meta"), True, kernels.turned_on()) == []
 
 
 def base_two(q, k, v, bias, scale):
@@ -78,6 +81,36 @@ def test_the_check_leaves_the_random_state_alone():
     state = torch.get_rng_state()
     attend(q, k, v)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_a_device_with_no_fused_kernel_is_told_once(monkeypatch):
+    monkeypatch.setattr(kernels, "candidates", lambda *_: [])
+    q, k, v, bias = inputs()
+    with pytest.warns(UserWarning, match="slower form") as told:
+        [attend(q, k, v, own) for own in (None, bias, None)]
+    assert len(told) == 1
+
+
+@pytest.mark.parametrize(
+    ("device", "hip", "allowed", "expected"),
+    [
+        ("cuda", None, ("flash", "efficient"), ["flash", "efficient"]),
+        ("cuda", None, ("efficient",), ["efficient"]),
+        ("cuda", "6.0", ("flash",), ["flash", "flash in base 2"]),
+        ("xpu", None, ("flash", "efficient"), ["flash"]),
+    ],
+)
+def test_each_devices_candidates_are_those_turned_on(device, hip, allowed, expected, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    probe = SimpleNamespace(device=torch.device(device), dtype=torch.float16)
+    with sdpa_kernel([getattr(SDPBackend, f"{name.upper()}_ATTENTION") for name in allowed]):
+        assert kernels.candidates(probe, True, kernels.turned_on()) == expected
+
+
+def test_a_log_sum_exp_in_base_two_is_converted():
+    q, k, v, _ = inputs()
+    assert_is_softmax_attention(kernels.in_base_two(base_two, q, k, v, None, 1 / 8), q, k, v, None, 1e-4)
 
 
 def test_strided_features():
@@ -115,4 +148,4 @@ def test_cuda_kernels(name, dtype, biased):
     q, k, v, bias = inputs(dtype, "cuda")
     bias = bias[:, :, :1] if biased else None
     assert_is_softmax_attention(KERNELS[name](q, k, v, bias, 1 / 8), q, k, v, bias, 0.03)
-    assert checked_kernel(q.device, dtype, 64, not biased) != "matmul"
+    assert kernel_name(q.device, dtype, 64, not biased) != "matmul"

@@ -8,7 +8,7 @@ import tiny
 import torch
 from reference import assert_matches
 
-from orthoneg.bench.speed import shapes, timing
+from orthoneg.bench.speed import counting, shapes, timing
 from orthoneg.engine import texts
 from orthoneg.families import FAMILIES
 from orthoneg.guidance.methods import Orthogonal
@@ -38,8 +38,13 @@ def test_random_weights(cli, family):
     forms = {row["form"]: row for row in json.loads(result.out)["timings"]}
     assert ("two-branch" in forms) == (family in ("flux", "sd3.5"))
     assert [forms[name]["flops"] for name in ("stock", "unguided", "cfg")] == [1, 1, 2]
-    assert 1 < forms["default"]["flops"] <= forms["exact"]["flops"]
-    assert (forms["default"]["flops"] < forms["exact"]["flops"]) == (family in ("flux", "sd3.5", "chroma", "flux2"))
+    assert forms["default"]["flops"] <= forms["exact"]["flops"] > 1
+    assert (forms["default"]["flops"] < 1) == (family in ("flux", "sd3.5", "chroma", "krea2"))
+    assert (forms["default"]["flops"] == forms["exact"]["flops"]) == (FAMILIES[family].shape.text == 30)
+    cuda = {row["form"]: row for row in json.loads(result.out)["cuda"]}
+    assert cuda["unguided"] == {"form": "unguided", "operations": 0, "bytes": 0, "weights": 1, "waits": 0}
+    assert (cuda["default"]["weights"], cuda["default"]["waits"], cuda["cfg"]["weights"]) == (1, 0, 2)
+    assert 20 < cuda["default"]["operations"] <= (38 if FAMILIES[family].method == "orthogonal" else 62)
     assert forms["stock"]["peak_bytes"] == forms["unguided"]["peak_bytes"] < forms["exact"]["peak_bytes"]
 
 
@@ -49,12 +54,38 @@ def test_the_two_branch_baseline_computes_the_same_thing(family, monkeypatch):
     shape, seen, time_steps = FAMILIES[family].shape, [], timing.time_steps
     monkeypatch.setattr(timing, "time_steps", lambda *arguments: seen.append(time_steps(*arguments)) or seen[0])
     torch.manual_seed(0)
-    view, call, negative = shapes.random_call(
-        FAMILIES[family], shapes.block_counts(shape, 3), shapes.Sizes(2, 4, 6, 100, torch.zeros(0)), 3
-    )
+    sizes = shapes.Sizes(2, 4, 6, 120, torch.zeros(0))
+    view, call = shapes.random_call(FAMILIES[family], shapes.block_counts(shape, 3), sizes)
+    negative = shapes.embedded(view, sizes, call.inputs, "a bathtub")
     timing.measure(view, call, parse(negative, 4), Orthogonal(), ["exact", "two-branch"], rounds=1)
     outputs = seen[0][1]
     assert_matches(outputs["two-branch"], outputs["exact"], outputs["stock"])
+
+
+def test_fluxs_budget_on_cuda(cli):
+    costs = json.loads(cli("speed", "--rounds", 0, "--form", "fused", "--json").out)["cuda"]
+    eager, fused = ((row["operations"], row["bytes"]) for row in costs)
+    assert fused[0] <= 20 < eager[0] <= 35
+    assert fused[1] <= 0.15e9 < eager[1] <= 0.3e9
+
+
+def test_counting():
+    layer, x, flag = torch.nn.Linear(8, 4, bias=False), torch.ones(2, 8), torch.ones(())
+
+    def step():
+        return layer(x).view(-1).relu_() if flag else layer(x), layer(x), x.tolist()
+
+    with torch.no_grad():
+        counts = counting.count(step, layer)
+    assert counts == counting.Counts(operations=4, bytes=2 * (64 + 128 + 32) + 2 * 32 + 4, weights=2 * 128, waits=2)
+
+
+@pytest.mark.download
+@pytest.mark.usefixtures("narrow")
+def test_texts_from_a_real_encoder(cli):
+    given = ("--encoder", "google/flan-t5-base", "-n", "bathtub", "--form", "default", "--rounds", 0, "--json")
+    report = json.loads(cli("speed", *given).out)
+    assert report["negative_tokens"] <= report["prompt_tokens"] <= 64
 
 
 def test_a_real_model(cli):
@@ -79,7 +110,14 @@ def test_the_folding_error_is_small_and_would_show_a_wrong_fold(cli, monkeypatch
 
 
 @pytest.mark.parametrize(
-    "arguments", [("--blocks", 2, "-m", "demo"), ("--negative", "sky"), ("--size", "48x48"), ("--quantize", "4bit")]
+    "arguments",
+    [
+        ("--blocks", 2, "-m", "demo"),
+        ("--rounds", 0, "-m", "demo"),
+        ("--negative", "sky"),
+        ("--size", "48x48"),
+        ("--quantize", "4bit"),
+    ],
 )
 def test_options_that_would_do_nothing_are_refused(refusal, arguments):
     assert arguments[0] in refusal("speed", *arguments)

@@ -1,5 +1,10 @@
 """The node in a real ComfyUI, against the literal reference."""
 
+import sys
+from collections import Counter
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import pytest
 import torch
 from reference import assert_matches
@@ -245,6 +250,60 @@ def test_folding_in_16_bits(guide, draw):
     folded, exact = (draw(guide(model, negative, exact=exact), steps=1) for exact in (False, True))
     assert lengths == [7 + 16, 7 + 256]
     assert (folded - exact).norm() < 0.1 * (draw(model, steps=1) - exact).norm()
+
+
+@pytest.mark.parametrize("name", ["Flux", "Chroma"])
+def test_the_prompt_is_folded_unless_another_node_may_count_its_tokens(guide, draw, name):
+    model, lengths = build(name, torch.bfloat16), []
+    model.model.diffusion_model.double_blocks[0].txt_attn.qkv.register_forward_hook(
+        lambda _, a, __: lengths.append(a[0].shape[1])
+    )
+    [(tokens, options)] = text(1, 6)
+    given = {"positive": [[tokens[:, torch.arange(256).clamp_max(5)], options]], "steps": 1}
+    patched = model.clone()
+    patched.set_model_patch_replace(
+        lambda arguments, extra: extra["original_block"](arguments), "dit", "single_block", 0
+    )
+    folded, whole = (draw(guide(one), **given) for one in (model, patched))
+    assert lengths == [16 + 5, 256 + 5]
+    assert (folded - whole).norm() < 0.2 * (draw(model, **given) - whole).norm()
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_step_after_the_first_uses_each_weight_once(guide, draw, name):
+    def uses(model, steps):
+        calls.clear()
+        draw(model, **given, steps=steps)
+        return Counter(calls)
+
+    model, calls, given = build(name), [], {"positive": text(1, 154)}
+    for layer in model.model.diffusion_model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_pre_hook(lambda layer, _: calls.append(layer))
+    guided = guide(model, text(2, 154), **sd3_inputs() if name == "SD3" else {})
+    assert uses(guided, 2) - uses(guided, 1) == uses(model, 1)
+
+
+@pytest.mark.parametrize("gives_lse", [True, False])
+def test_sage_runs_the_large_call_if_it_can(guide, draw, monkeypatch, gives_lse):
+    from comfy.ldm.modules.attention import attention_basic
+
+    def sageattn(q, k, v, tensor_layout, sm_scale, return_lse):
+        keys.append(k.shape[2])
+        scores = q @ k.mT * sm_scale
+        return (scores.softmax(-1) @ v, scores.logsumexp(-1)) if gives_lse else scores.softmax(-1) @ v
+
+    def attention_override_sage(backend, *args, **kwargs):
+        return attention_basic(*args, **kwargs)
+
+    model, keys = build("Flux", **{} if gives_lse else {"num_heads": 1, "axes_dim": [8, 12, 12]}), []
+    monkeypatch.setitem(sys.modules, "sageattention", SimpleNamespace(sageattn=sageattn))
+    overridden = guide(model)
+    overridden.model_options["transformer_options"]["optimized_attention_override"] = attention_override_sage
+    with nullcontext() if gives_lse else pytest.warns(UserWarning, match="cannot use SageAttention.*torch's cpu"):
+        got = draw(overridden)
+    assert_matches(got, draw(literal(model, [(NEGATIVE, 3)])))
+    assert keys[1:] == [15] * 8 * gives_lse
 
 
 def test_strength_zero_and_a_zero_negative(nodes, guide, draw):

@@ -8,7 +8,7 @@ import click
 
 from ..errors import OrthonegError
 from ..families import FAMILIES
-from ..families.tokens import is_blank
+from ..families.tokens import concepts_in, is_blank
 from ..generate.request import Request
 from ..loading.options import LoadOptions
 from .options import loading_options, size_option, take_load_options
@@ -17,10 +17,10 @@ from .reporting import hardware, show_table
 if TYPE_CHECKING:
     from ..bench.speed.timing import SpeedReport
 
-FORMS = ("unguided", "default", "exact", "two-branch", "cfg")
+FORMS = ("unguided", "default", "fused", "exact", "two-branch", "cfg")
 METHODS = ("anchored", "orthogonal")
 CPU_BLOCKS = 3
-RANDOM_ONLY = ("family", "blocks", "text_length", "negative_tokens")
+RANDOM_ONLY = ("family", "blocks", "text_length", "negative_tokens", "encoder")
 
 
 @click.command()
@@ -28,12 +28,15 @@ RANDOM_ONLY = ("family", "blocks", "text_length", "negative_tokens")
 @click.option("--blocks", type=click.IntRange(1, 100), help=f"[default: all on a GPU, {CPU_BLOCKS} on a CPU]")
 @click.option("--text-length", type=click.IntRange(8, 512), help="Tokens, with padding.  [default: the family's]")
 @click.option("--negative-tokens", type=click.IntRange(1, 512), help="Without padding.  [default: 3]")
-@click.option("-n", "--negative", help="With --model.  [default: bathtub]")
+@click.option("--encoder", help="A text encoder for random weights, by Hub id or folder.  [default: random texts]")
+@click.option("-n", "--negative", help="With --model or --encoder.  [default: bathtub]")
 @click.option("--method", type=click.Choice(METHODS), help="[default: the model's]")
 @size_option
 @click.option("--batch", type=click.IntRange(1, 64), default=1, show_default=True)
-@click.option("--rounds", type=click.IntRange(1, 1000), default=5, show_default=True)
-@click.option("--form", "forms", type=click.Choice(FORMS), multiple=True, help="Time only these beside the stock step.")
+@click.option(
+    "--rounds", type=click.IntRange(0, 1000), default=5, show_default=True, help="0 only counts CUDA's costs."
+)
+@click.option("--form", "forms", type=click.Choice(FORMS), multiple=True, help="Time these.  [default: all but fused]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @loading_options
 def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool, **given: Any) -> None:
@@ -43,7 +46,11 @@ def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool,
     """
     loading = take_load_options(given)
     real = model is not None or loading.transformer is not None
-    unused = {name: given[name] for name in RANDOM_ONLY} if real else {"negative": given["negative"]}
+    unused = {name: given[name] for name in (RANDOM_ONLY if real else () if given["encoder"] else ("negative",))}
+    if real and not rounds:
+        raise OrthonegError("CUDA's costs are counted only on random weights, so this needs 1 or more", "--rounds")
+    if given["encoder"] and given["negative_tokens"]:
+        raise OrthonegError("applies only to random texts; with --encoder, give --negative", "--negative-tokens")
     unused |= (
         {} if real else {"lora": loading.loras, "quantize": loading.quantize, "offload": loading.offload != "auto"}
     )
@@ -56,7 +63,8 @@ def speed(model: str | None, forms: tuple[str, ...], rounds: int, as_json: bool,
     from ..guidance.methods import find_method
 
     view, call, concepts, about = real_model(model, loading, given) if real else random_weights(loading, given)
-    report = measure(view, call, concepts, find_method(about["method"]), list(forms or FORMS), rounds)
+    chosen = list(forms) or [form for form in FORMS if form != "fused"]
+    report = measure(view, call, concepts, find_method(about["method"]), chosen, rounds, counted=not real)
     about |= describe(view.prompt_embeds(call.inputs)) | {"compiled": loading.compile, "rounds": rounds}
     if as_json:
         click.echo(json.dumps(about | asdict(report), indent=2))
@@ -90,7 +98,7 @@ def real_model(name: str | None, loading: LoadOptions, given: dict[str, Any]) ->
 def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, Any, Any, dict[str, Any]]:
     import torch
 
-    from ..bench.speed import shapes
+    from ..bench.speed import shapes, texts
     from ..hosts.diffusers.compiling import compile_blocks
     from ..hosts.diffusers.concepts import parse
     from ..loading.placement import choose_device, choose_dtype
@@ -107,13 +115,18 @@ def random_weights(loading: LoadOptions, given: dict[str, Any]) -> tuple[Any, An
     blocks = shapes.block_counts(shape, given["blocks"] or (CPU_BLOCKS if device.type == "cpu" else None))
     torch.manual_seed(0)
     sizes = shapes.Sizes(given["batch"], height // 16, width // 16, text, torch.zeros(0, dtype=dtype, device=device))
-    view, call, negative = shapes.random_call(family, blocks, sizes, words)
+    encoder = texts.RealEncoder(given["encoder"], dtype) if given["encoder"] else texts.random_tokens
+    view, call = shapes.random_call(family, blocks, sizes, encoder)
     if loading.compile:
         compile_blocks(view)
     about = {"model": f"{name} with random weights and {sum(blocks.values())} blocks", "size": (width, height)}
     about["method"] = given["method"] or family.method
-    blank = shapes.random_negative(view, sizes, call.inputs, max(1, words - 1))
-    return view, call, replace(parse(negative, None), blank=blank), about
+    negative = (given["negative"] or "bathtub") if given["encoder"] else "word " * (words - 1)
+    pieces = concepts_in(negative) if about["method"] == "anchored" else []
+    blank, *concepts = (
+        shapes.embedded(view, sizes, call.inputs, text, encoder) for text in ["", *(pieces or [negative])]
+    )
+    return view, call, replace(parse(dict.fromkeys(concepts), None), blank=blank), about
 
 
 def describe(text: Any) -> dict[str, Any]:
@@ -136,7 +149,18 @@ def show(report: "SpeedReport", about: dict[str, Any], real: bool) -> None:
         (t.form, f"{t.seconds:.4g}", t.ratio, f"{t.lowest:.3f}-{t.highest:.3f}", t.flops, t.peak_bytes / 1e9, t.memory)
         for t in report.timings
     ]
-    show_table(pd.DataFrame(rows, columns=["form", "seconds", "÷ stock", "spread", "FLOPs", "peak GB", "÷ stock"]), 3)
-    click.echo(f"The negative has {report.negative_tokens} tokens, and takes {report.preparation:.3f} s a picture.")
+    if rows:
+        columns = ["form", "seconds", "÷ stock", "spread", "FLOPs", "peak GB", "÷ stock"]
+        show_table(pd.DataFrame(rows, columns=columns), 3)
+    click.echo(f"The prompt has {report.prompt_tokens} tokens, and the negative has {report.negative_tokens} tokens.")
+    click.echo(f"By default, preparing them takes {report.preparation:.3f} s a picture.")
+    if report.stock_block:
+        operations, size = report.stock_block
+        click.echo(
+            f"\nOn CUDA, by count, a stock block has {operations:.0f} operations, which move {size / 1e9:.2f} GB."
+        )
+        costs = [(c.form, c.operations, c.bytes / 1e9, c.weights, c.waits) for c in report.cuda]
+        columns = ["form", "+ operations a block", "+ GB a block", "weights ÷ stock", "+ waits a step"]
+        show_table(pd.DataFrame(costs, columns=columns), 2)
     if real and report.folding_error is not None:
         click.echo(f"The default output is {report.folding_error:.2%} of the guidance's effect from the exact one.")

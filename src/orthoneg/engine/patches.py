@@ -72,6 +72,12 @@ def compiled_parts(model: nn.Module) -> Iterator[tuple[nn.Module, str]]:
                 yield module, name
 
 
+def uses_inductor(model: nn.Module, *functions: Any) -> bool:
+    """Whether torch's own compiler, and not another backend, has compiled a part of it or one of `functions`."""
+    parts = [*(vars(module)[name] for module, name in compiled_parts(model)), *functions]
+    return any(uncompiled(part) is not part and part.get_compiler_config() is not None for part in parts)
+
+
 def unwrapped(model: Any) -> Any:
     """The model itself, also when `torch.compile` has wrapped it."""
     return getattr(model, "_orig_mod", model)

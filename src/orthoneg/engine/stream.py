@@ -1,14 +1,18 @@
 """The two ways in which negatives meet the image in one call of a model."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..guidance.attention import Guidance, Keys, Layout, Words, as_bias, crop, guide_image_, guided_attention
+from ..guidance.attention import Guidance, Keys, guide_image_, guided_attention
 from ..guidance.kernels import attend
+from ..guidance.layout import Layout, as_bias
 from .outcome import Core
-from .texts import Text, batch, batch_positions
+from .prompts import Prompt
+from .texts import Packed, Text, batch
 
 
 class Stream(Core):
@@ -18,32 +22,35 @@ class Stream(Core):
     other people's hooks see the usual shapes.
     """
 
-    def __init__(
-        self,
-        negatives: list[list[Text]],
-        guidance: Guidance,
-        text_first: bool,
-        prompt_length: int,
-        words: Words | None = None,
-        multiple: int = 1,
-    ) -> None:
-        """`negatives` has, for each concept, a text for each row or one for all. Lengths round up to `multiple`."""
+    def __init__(self, negatives: Packed, prompt: Prompt, guidance: Guidance, text_first: bool, alone: bool) -> None:
+        """We are `alone` if nobody else has patched the blocks, or given them a mask."""
         super().__init__()
-        tokens, shapes = zip(*(batch(rows, multiple) for rows in negatives), strict=True)
-        tables = [batch_positions(rows, shape.length) for rows, shape in zip(negatives, shapes, strict=True)]
-        self.tokens = self.advanced = torch.cat(tokens, 1)
-        self.positions = [torch.cat(parts, 1) for parts in zip(*tables, strict=True)]  # (rows or 1, tokens, ...)
-        self.layout, self.guidance = Layout(text_first, prompt_length, list(shapes), words), guidance
-        self.text_first = text_first
+        self.tokens = self.advanced = negatives.tokens
+        self.positions, self.guidance, self.text_first, self.alone = negatives.positions, guidance, text_first, alone
+        self.layout = Layout(text_first, prompt.shape, negatives.shapes, prompt.words, device=self.tokens.device)
         self.total = 0  # tokens in the block that is running, if known
+        self.padded: Layout | None = None  # with the model's mask
+        self.left: tuple[Tensor, Tensor] | None = None  # the host's part of the latest block's output, and all of it
+        self.tables: tuple[Any, Any] = None, None
 
     def join(self, sequence: Tensor, others: int = 0) -> Tensor:
         """`sequence` holds the prompt. The block has `others` tokens of image beside it."""
-        tokens = self.tokens.to(sequence.device, sequence.dtype).expand(len(sequence), -1, -1)
-        joined = torch.cat([tokens, sequence] if self.text_first else [sequence, tokens], 1)
+        if not torch.compiler.is_dynamo_compiling() and self.left is not None and sequence is self.left[0]:
+            joined = self.left[1]
+        else:
+            tokens = self.tokens.to(sequence.device, sequence.dtype).expand(len(sequence), -1, -1)
+            joined = torch.cat([tokens, sequence] if self.text_first else [sequence, tokens], 1)
         if not torch.compiler.is_dynamo_compiling():  # a traced graph would set these only after its last block
             self.total, self.attended = joined.shape[1] + others, False
         return joined
+
+    def with_positions(self, hosts: Any, extend: Callable[[], Any]) -> Any:
+        """The host's rotary tables, extended by the negatives'. All blocks have the same, unless others change them."""
+        if torch.compiler.is_dynamo_compiling() or not self.alone:
+            return extend()
+        if self.tables[0] is not hosts:
+            self.tables = hosts, extend()
+        return self.tables[1]
 
     def leave(self, joined: Tensor | None) -> Tensor | None:
         if not torch.compiler.is_dynamo_compiling() and not self.attended:
@@ -51,10 +58,11 @@ class Stream(Core):
         if joined is None:  # SD3's last block returns no text
             return None
         extra = self.tokens.shape[1]
-        own, rest = (
+        self.advanced, rest = (
             (joined[:, :extra], joined[:, extra:]) if self.text_first else (joined[:, -extra:], joined[:, :-extra])
         )
-        self.advanced = own.clone(memory_format=torch.contiguous_format)  # a view would keep it all alive
+        if not torch.compiler.is_dynamo_compiling() and self.alone:  # if it comes back as it is, it needs no copy
+            self.left = rest, joined
         return rest
 
     def next_block(self) -> None:
@@ -62,11 +70,16 @@ class Stream(Core):
         self.tokens = self.advanced
 
     def is_joint(self, q: Tensor, k: Tensor) -> bool:
-        texts = self.layout.prompt_length + self.layout.extra
+        texts = self.layout.prompt.length + self.layout.extra
         return texts < q.shape[2] == k.shape[2] and self.total in (0, q.shape[2])
 
     def attend(self, block: int, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
-        return guided_attention(q, k, v, self.layout, replace(self.guidance, block=block), mask, scale)
+        layout = self.layout
+        if mask is not None and self.alone and mask.shape[-2] == 1:  # the model's own, of the prompt's padding
+            layout = self.padded = self.padded or layout.masked(mask, text_only=True)
+        elif mask is not None:
+            layout = layout.masked(mask)
+        return guided_attention(q, k, v, layout, replace(self.guidance, block=block), scale)
 
 
 def keys_by_block(negatives: list[list[Text]]) -> list[list[Keys]]:
@@ -93,8 +106,8 @@ class CachedKeys(Core):
         self.waiting.discard(block)
         self.missed = bool(self.waiting)
         text, image = slice(self.prompt_length), slice(self.prompt_length, None)
-        seen = attend(q, k[:, :, image], v[:, :, image], None, scale)
-        prompt = Keys(k[:, :, text], v[:, :, text], crop(as_bias(mask, q.dtype), slice(None), text))
+        seen = attend(q, k[:, :, image], v[:, :, image], None, scale, self.guidance.backend)
+        prompt = Keys(k[:, :, text], v[:, :, text], None if mask is None else as_bias(mask[..., text], q.dtype))
         negatives = [Keys(x.k.to(q), x.v.to(q), x.bias) for x in self.keys[block]]
         guide_image_(q, seen, prompt, negatives, replace(self.guidance, block=block), scale)
         return seen.out

@@ -1,14 +1,15 @@
 """A negative's tokens as they enter the joint blocks, and how rows of unequal length share a batch."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..guidance.attention import Negative, Words, as_bias
 from ..guidance.folding import BUCKET, FOLDED_DTYPES, WORTHWHILE, fold
 from ..guidance.kernels import MASKED, wide
+from ..guidance.layout import TextShape, Words, as_bias
 
 LEAST_SAMPLES = 12  # of thinned padding
 
@@ -31,19 +32,20 @@ class Text:
         """For a model that adds 1 to the scores between real tokens, the image's among them."""
         bias = self.key_bias()
         real = torch.ones_like(bias) if self.real is None else self.real.to(bias.dtype)
-        # The negative's queries see the image with no bias, so their 1 for it comes off their scores for the text.
-        return replace(self, bias=bias + real, own_bias=bias + real[:, None] * (real - 1))
+        # All queries see the image with no bias, so a real one's 1 for it comes off its scores for the text.
+        return replace(self, bias=bias + real - 1, own_bias=bias + real[:, None] * (real - 1))
 
-    def folded(self) -> "Text":
-        """Fold the padding, if that pays. Only for text whose tokens all have the same position."""
-        if self.real is None or (result := fold(self.tokens, self.real)) is None:
+    def folded(self, kept: Tensor | None = None) -> "Text":
+        """Fold all but the `kept` tokens, or the real ones, if that pays. All must have the same position."""
+        kept = self.real if kept is None else kept
+        if kept is None or (result := fold(self.tokens, kept)) is None:
             return self
         length = len(result.tokens)
         return replace(
             self,
             tokens=result.tokens,
             positions=tuple(table[:length] for table in self.positions),
-            real=torch.arange(length, device=self.real.device) < self.real.sum(),
+            real=None if self.real is None else stack([self.real[kept]], length)[0],
             bias=result.counts.log().clamp_min(MASKED),
         )
 
@@ -74,7 +76,7 @@ def stack(tensors: list[Tensor], length: int, fill: float = 0) -> Tensor:
     return torch.stack([torch.cat([x, x.new_full((length - len(x), *x.shape[1:]), fill)]) for x in tensors])
 
 
-def batch(texts: list[Text], multiple: int = 1) -> tuple[Tensor, Negative]:
+def batch(texts: list[Text], multiple: int = 1) -> tuple[Tensor, TextShape]:
     """Give one text a row. The length rounds up to `multiple`."""
     length = -(-max(len(text.tokens) for text in texts) // multiple) * multiple
     bias = own_bias = counted = None
@@ -84,13 +86,28 @@ def batch(texts: list[Text], multiple: int = 1) -> tuple[Tensor, Negative]:
         own_bias = stack([pad(x, (0, length - len(x)), value=MASKED) for x in squares], length)[:, None]
     if flags := [text.counted for text in texts if text.counted is not None]:
         counted = stack(flags, length)[:, None, :, None]
-    return stack([text.tokens for text in texts], length), Negative(length, bias, own_bias, counted)
+    return stack([text.tokens for text in texts], length), TextShape(length, bias, own_bias, counted)
 
 
 def batch_positions(texts: list[Text], length: int) -> list[Tensor]:
     """Each table as (rows, length, ...). Absolute positions start alike in every row, so the longest serve all."""
     rows = texts if texts[0].relative else [max(texts, key=lambda text: len(text.tokens))]
     return [stack(list(tables), length) for tables in zip(*(text.positions for text in rows), strict=True)]
+
+
+class Packed(NamedTuple):
+    """All negatives, one after another."""
+
+    tokens: Tensor  # (rows or 1, tokens, width)
+    positions: list[Tensor]  # each (rows or 1, tokens, ...)
+    shapes: list[TextShape]
+
+
+def pack(negatives: list[list[Text]], multiple: int = 1) -> Packed:
+    """`negatives` has, for each concept, a text for each row or one for all. Lengths round up to `multiple`."""
+    tokens, shapes = zip(*(batch(rows, multiple) for rows in negatives), strict=True)
+    tables = [batch_positions(rows, shape.length) for rows, shape in zip(negatives, shapes, strict=True)]
+    return Packed(torch.cat(tokens, 1), [torch.cat(parts, 1) for parts in zip(*tables, strict=True)], list(shapes))
 
 
 def select_words(counted: Tensor) -> Words:

@@ -101,7 +101,9 @@ class DiffusersAdapter:
     # The transformer's arguments
     text: str = "encoder_hidden_states"
     as_prompt: Callable[[Inputs, "Tensor"], Inputs]  # what else to change for these tokens to be the prompt
-    mask_as_bias: str | None = None  # a padding mask that is added to the scores, unless it is boolean
+    prompt_mask: str | None = None  # the padding mask. It is added to the scores, unless it is boolean.
+    # What else to change for a prompt of this length, with these tokens valid. None: the prompt is never shortened.
+    shorter: Callable[[Inputs, int, "Tensor | None"], Inputs] | None = None
     varies_by_step: Callable[[Any], bool] = lambda config: False  # the text, as it reaches the joint blocks
     check: Callable[[Any, Inputs], str | None] = lambda transformer, inputs: None  # a reason to refuse a call
     # For "cached" attention: (tokens, blocks, k or v, heads, features). It is given the transformer, a function to
@@ -127,8 +129,9 @@ class ComfyUIAdapter:
     config: str | None = None  # and of that one's configuration, where other models share the first
     network: str  # the class of its diffusion model. Many others subclass these, so they must be exact.
     layers: str | None = None  # the list of joint blocks, if the model has no block patches
-    # Each module that takes the pooled vector, with the one inside it that gives the shifts, scales and gates
+    # Each module that the pooled vector drives, with the one inside it that gives the shifts, scales and gates
     modulators: Callable[[Any], list[tuple[Any, Any]]] | None = None
+    pooled_embedder: str = ""  # the module that embeds it
     masks: bool = False  # a CONDITIONING's attention mask marks padding that is not attended
     refused_references: tuple[str | None, ...] = ()  # ways of adding reference latents
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count, id_grids, whole_length, zero_ids
+from .tokens import count, fewer_ids, id_grids, whole_length, zero_ids
 
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
@@ -34,7 +34,8 @@ FAMILY = Family(
         sequence_length=whole_length,
         as_prompt=zero_ids,
         grids=lambda inputs: id_grids(inputs["img_ids"]),
-        mask_as_bias="attention_mask",
+        prompt_mask="attention_mask",
+        shorter=lambda inputs, length, valid: fewer_ids(inputs, length, valid) | {"attention_mask": None},
         blocks=("transformer_blocks", "single_transformer_blocks"),
     ),
     comfyui=ComfyUIAdapter(model="Chroma", network="Chroma"),

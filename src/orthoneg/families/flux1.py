@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count, first, id_grids, whole_length, zero_ids
+from .tokens import count, fewer_ids, first, id_grids, whole_length, zero_ids
 
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
@@ -60,12 +60,17 @@ FAMILY = Family(
         encoder_sees_padding=True,
         cfg_scale="true_cfg_scale",
         as_prompt=zero_ids,
+        shorter=fewer_ids,
         grids=lambda inputs: id_grids(inputs["img_ids"]),
         blocks=("transformer_blocks", "single_transformer_blocks"),
         text_norms={"transformer_blocks": "norm1_context", "single_transformer_blocks": "norm"},
     ),
     # With that method, single blocks are told at which token the references begin, and the negative would move it.
     comfyui=ComfyUIAdapter(
-        model="Flux", network="Flux", modulators=modulators, refused_references=("index_timestep_zero",)
+        model="Flux",
+        network="Flux",
+        modulators=modulators,
+        pooled_embedder="vector_in",
+        refused_references=("index_timestep_zero",),
     ),
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import OrthonegError
 from .base import DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
-from .tokens import count, counting_ids, id_grids
+from .tokens import count, counting_ids, first, id_grids
 
 
 def encoder(pipe: Any) -> tuple[Any, str]:
@@ -20,16 +20,17 @@ def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
     options = {"device": pipe._execution_device, "pad_multiple": step.pad_multiple} | options
     tokens = getattr(step, method)(pipe.text_encoder, pipe.tokenizer, prompt=text, **options)
     turn = pipe.tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)
-    return Encoded(tokens, needed=count(pipe, pipe.tokenizer.tokenizer, turn), limit=tokens.shape[1])
+    needed, length = count(pipe, pipe.tokenizer.tokenizer, turn), tokens.shape[1]
+    return Encoded(tokens, None, [first(needed, length)], needed, length)
 
 
 def as_prompt(inputs: Inputs, tokens: Any) -> Inputs:
     """With one token of image, as the image has blocks of its own too."""
-    first = {
+    row = {
         name: inputs[name][:1] for name in ("img_ids", "timestep", "target_timestep") if inputs.get(name) is not None
     }
     image = {"hidden_states": inputs["hidden_states"][:1, :1], "image_cond_hidden_states": None, "image_cond_ids": None}
-    return counting_ids(inputs, tokens) | first | image
+    return counting_ids(inputs, tokens) | row | image
 
 
 BASE = Preset(

@@ -1,4 +1,4 @@
-"""Krea 2. Its padding is masked, so a negative is computed without any."""
+"""Krea 2. Its padding is masked, so a guided step computes none, of the negative or of the prompt."""
 
 from dataclasses import replace
 from typing import Any
@@ -21,6 +21,11 @@ def as_prompt(inputs: Inputs, tokens: Any) -> Inputs:
         "timestep": inputs["timestep"][:1],
         "position_ids": inputs["position_ids"].new_zeros(tokens.shape[1] + 1, 3),
     }
+
+
+def shorter(inputs: Inputs, length: int, valid: Any) -> Inputs:
+    positions = inputs["position_ids"][inputs["encoder_hidden_states"].shape[1] - length :]
+    return {"encoder_attention_mask": valid, "position_ids": positions}
 
 
 def inputs(s: Any, config: Any) -> Inputs:
@@ -50,6 +55,8 @@ FAMILY = Family(
         cfg="second call",
         cfg_off=0,
         as_prompt=as_prompt,
+        prompt_mask="encoder_attention_mask",
+        shorter=shorter,
         grids=lambda inputs: id_grids(inputs["position_ids"][-inputs["hidden_states"].shape[1] :]),
     ),
 )

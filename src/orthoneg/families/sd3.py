@@ -80,6 +80,7 @@ FAMILY = Family(
         prompt_ends=prompt_ends,
         cfg="first half",
         as_prompt=lambda inputs, tokens: {},
+        shorter=lambda inputs, length, valid: {},
         text_first=False,
         rotary=None,
         grids=lambda inputs: latent_grid(inputs["hidden_states"], 2),
@@ -88,6 +89,7 @@ FAMILY = Family(
     comfyui=ComfyUIAdapter(
         model="SD3",
         network="OpenAISignatureMMDITWrapper",
+        pooled_embedder="y_embedder",
         modulators=lambda network: [(block.context_block.adaLN_modulation,) * 2 for block in network.joint_blocks],
     ),
 )

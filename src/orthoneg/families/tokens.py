@@ -53,6 +53,10 @@ def zero_ids(inputs: Inputs, tokens: Any) -> Inputs:
     return {"txt_ids": inputs["txt_ids"].new_zeros(tokens.shape[1], 3)}
 
 
+def fewer_ids(inputs: Inputs, length: int, valid: Any) -> Inputs:
+    return {"txt_ids": inputs["txt_ids"][..., :length, :]}
+
+
 def counting_ids(inputs: Inputs, tokens: Any) -> Inputs:
     return {"txt_ids": inputs["txt_ids"].new_tensor([(0, 0, 0, place) for place in range(tokens.shape[1])])}
 

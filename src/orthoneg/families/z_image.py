@@ -8,11 +8,14 @@ from .tokens import count, latent_grid
 
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
-    (tokens,), _ = pipe.encode_prompt(prompt=text, do_classifier_free_guidance=False, **options)
     turn = pipe.tokenizer.apply_chat_template(
         [{"role": "user", "content": text}], tokenize=False, add_generation_prompt=True, enable_thinking=True
     )
-    return Encoded(tokens[None], needed=count(pipe, pipe.tokenizer, turn), limit=len(tokens))
+    needed = count(pipe, pipe.tokenizer, turn)
+    # The pipeline would encode 512 tokens, and then drop the padding, which no real token has seen.
+    options = options | {"max_sequence_length": min(needed, options.get("max_sequence_length", 512))}
+    (tokens,), _ = pipe.encode_prompt(prompt=text, do_classifier_free_guidance=False, **options)
+    return Encoded(tokens[None], needed=needed, limit=len(tokens))
 
 
 def as_prompt(inputs: Inputs, tokens: Any) -> Inputs:

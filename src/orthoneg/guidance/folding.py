@@ -1,9 +1,10 @@
-"""Padding folding: a few weighted tokens in place of a negative's hundreds of nearly equal ones.
+"""Padding folding: a few weighted tokens in place of a text's hundreds of nearly equal ones.
 
 Where text has no positions, equal tokens stay equal through every block, and n of them act as one whose
 key has the bias log n. So the padding is clustered, and each cluster is computed as its mean.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ TOLERANCE = 0.02  # ‖folded − original‖ / ‖original‖ over the padding
 BUCKET = 16  # folded lengths are multiples of this
 WORTHWHILE = 0.75  # fold only to at most this share of the length
 ROUNDS = 10
+NEAR = 0.05  # of a token's length. Most of T5's padding has another token so near, and hardly any word has.
 
 
 class Folded(NamedTuple):
@@ -34,16 +36,12 @@ def fold(tokens: Tensor, real: Tensor) -> Folded | None:
         return None
     # All distances follow from the Gram matrix, which is far smaller than the tokens. Centring keeps it accurate.
     centred = padding - padding.mean(0)
-    gram = (centred @ centred.T).cpu().double()
+    gram = (centred @ centred.T).cpu()
     energy = max(padding.square().sum().item(), torch.finfo(torch.float32).tiny)
     budget = TOLERANCE**2 * energy
-    # k means span k dimensions, so the eigenvalues beyond them rule out most lengths without clustering.
-    beyond = torch.linalg.eigvalsh(gram).cumsum(0).flip(0)
-    sizes = range(next((size for size in sizes if beyond[size - 1] <= budget), sizes.stop), sizes.stop, BUCKET)
-
-    distances = (gram.diag()[:, None] + gram.diag() - 2 * gram).float()
+    distances = gram.diag()[:, None] + gram.diag() - 2 * gram
     seeds: list[int] = []
-    for size in sizes:
+    for size in promising(sizes, gram, budget):
         add_seeds(seeds, distances, size)
         members, squared_error = refine(gram, distances[seeds].argmin(0), size)
         if squared_error <= budget:
@@ -53,6 +51,19 @@ def fold(tokens: Tensor, real: Tensor) -> Folded | None:
             error = (squared_error / energy) ** 0.5
             return Folded(torch.cat([words, means]), torch.cat([counts.new_ones(len(words)), counts]), error)
     return None
+
+
+def promising(sizes: range, gram: Tensor, budget: float) -> Iterator[int]:
+    """k means span k dimensions, so the eigenvalues beyond them rule out many sizes. Small ones are quicker to try."""
+    yield from sizes[:3]
+    beyond = torch.linalg.eigvalsh(gram).cumsum(0).flip(0)
+    yield from (size for size in sizes[3:] if beyond[size - 1] <= budget)
+
+
+def distinct(tokens: Tensor) -> Tensor:
+    """Flags the tokens that have no other NEAR them."""
+    tokens = tokens.float()
+    return torch.cdist(tokens, tokens).fill_diagonal_(torch.inf).amin(1) > NEAR * tokens.norm(dim=1)
 
 
 def add_seeds(seeds: list[int], distances: Tensor, size: int) -> None:
@@ -66,7 +77,7 @@ def add_seeds(seeds: list[int], distances: Tensor, size: int) -> None:
 def refine(gram: Tensor, labels: Tensor, size: int) -> tuple[Tensor, float]:
     """Lloyd's algorithm. Returns a one-hot (tokens, clusters) matrix and the squared error of its means."""
     for _ in range(ROUNDS):
-        members = one_hot(labels, size).double()
+        members = one_hot(labels, size).float()
         counts = members.sum(0)
         weights = members / counts.clamp_min(1)
         dots = gram @ weights

@@ -41,6 +41,9 @@ class Gate:
         self.measuring = block in self.unmeasured
         self.unmeasured = self.unmeasured - {block}
 
+    def fix(self, value: Tensor) -> None:
+        self.value, self.unmeasured, self.measuring = value, set(), False
+
     def measure(self, dots: Tensor, own_lengths: Tensor, prompt_lengths: Tensor) -> None:
         """Of the two pushes, for each token and head."""
         terms = dots, own_lengths * prompt_lengths, own_lengths.square(), prompt_lengths.square()

@@ -25,6 +25,7 @@ class Settings:
     end_step: int | None = None
     exact: bool = False
     mask: Tensor | None = None  # (height, width), from 0 to 1
+    fuse: bool | None = None  # None: if the model is compiled
 
     def __post_init__(self) -> None:
         if self.mask is not None and self.method.guides_text:

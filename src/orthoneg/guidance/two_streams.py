@@ -3,14 +3,15 @@
 import torch
 from torch import Tensor
 
-from .attention import Guidance, Layout, guided_attention
+from .attention import Guidance, guided_attention
 from .kernels import Attended, attend
+from .layout import Layout
 from .methods.base import blend_
 
 
 def spans(layout: Layout) -> tuple[slice, slice]:
     """Of the text and of all the rest, when the text is at one end."""
-    n = layout.prompt_length
+    n = layout.prompt.length
     return (slice(n), slice(n, None)) if layout.text_first else (slice(-n, None), slice(-n))
 
 
@@ -24,7 +25,7 @@ def shared_attention(
         positive, negative = x.chunk(2)
         return torch.cat([negative[:, :, text], positive] if layout.text_first else [positive, negative[:, :, text]], 2)
 
-    out = guided_attention(joined(q), joined(k), joined(v), layout, guidance, None, scale)
+    out = guided_attention(joined(q), joined(k), joined(v), layout, guidance, scale)
     both = torch.empty_like(q)
     both[: len(out)] = both[len(out) :] = out[:, :, rest]
     both[len(out) :, :, text] = out[:, :, text]

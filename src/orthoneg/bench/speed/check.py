@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from ...errors import OrthonegError
 from ...generate.settings import Resolved
-from ...guidance.kernels import checked_kernel
+from ...guidance.kernels import kernel_name
 from ...guidance.methods import Orthogonal
 from ...hosts.diffusers.concepts import parse
 from ...hosts.diffusers.encoding import encode_text, options_of
@@ -63,7 +63,7 @@ def check(model: Model, settings: Resolved) -> Findings:
         negative, device = encode_text(view, NEGATIVE, options_of(view, call)), view.prompt_embeds(call.inputs).device
         runs = exact_and_default(view, call, parse(negative, STRENGTH), Orthogonal(), 0)
         exact_step, default_step = (partial(run.forward, own, 0) for run, own in runs)
-        stock_step, ends = partial(call.forward, **call.inputs), runs[0][0].ends
+        stock_step, ends = partial(call.forward, **call.inputs), runs[0][0].prompts.ends
         counted = [mask.to(device) for mask in (ends.mask, negative.mask) if mask is not None] if ends else [1, 1]
         bar.update()
 
@@ -87,7 +87,7 @@ def check(model: Model, settings: Resolved) -> Findings:
 
     effect = (literal - plain).norm()
     whole, folded = (len(run.texts[negative].tokens) for run, _ in runs)
-    kernels = [checked_kernel(device, branches.dtype, branches.features, unmasked) for unmasked in (True, False)]
+    kernels = [kernel_name(device, branches.dtype, branches.features, unmasked) for unmasked in (True, False)]
     return Findings(
         float((exact - literal).norm() / effect),
         float((stock - plain).norm() / effect),

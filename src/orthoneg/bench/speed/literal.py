@@ -15,7 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from ...engine.outcome import Core
 from ...engine.patches import Patches
-from ...guidance.attention import as_bias
+from ...guidance.layout import as_bias
 from ...hosts.diffusers.pipeline import Call, PipelineView
 from ...hosts.diffusers.processor import replace_cores
 

@@ -12,9 +12,10 @@ from torch import Tensor
 from ...families.base import Family, Inputs, Shape
 from ...hosts.diffusers import Embeddings
 from ...hosts.diffusers.pipeline import Call, PipelineView
+from .texts import Encoder, random_tokens
 
-PROMPT_TOKENS = 30
-PADDING_KINDS = 32  # flan-t5-base's padding folds to about this many tokens, and the random padding is made to
+PROMPT = "A bright bathroom in an old house, with a tiled floor, a round mirror and a small window on the garden"
+PROMPT_TOKENS = 30  # where only their number matters
 
 
 @dataclass(frozen=True)
@@ -81,27 +82,27 @@ def fill_randomly(model: Any, like: Tensor) -> Any:
     return model.to(like.device).eval().requires_grad_(False)
 
 
-def random_negative(view: PipelineView, s: Sizes, inputs: Inputs, words: int) -> Embeddings:
-    """SD3's has words and padding in both its CLIP and its T5 part. CLIP's padding is taken not to fold."""
-    padding, start = view.family.padding, view.family.shape.clip_tokens
-    length, features = words if padding == "dropped" else s.text, view.prompt_embeds(inputs).shape[2:]
-    places = s.places(length)[0]
-    real = (places < words) | ((places >= start) & (places < start + words))
-    tokens = s.random(length, *features)
-    repeated = ~real & (places >= start)
-    tokens[repeated] = s.random(PADDING_KINDS, *features)[places[repeated] % PADDING_KINDS]
-    mask = None if view.adapter.modular else real[None]  # FLUX.3's encoder does not say where its padding is
-    pooled = inputs.get("pooled_projections")
-    return Embeddings(tokens[None], None if pooled is None else -pooled[:1], mask)
+def embedded(view: PipelineView, s: Sizes, inputs: Inputs, text: str, encoder: Encoder = random_tokens) -> Embeddings:
+    """SD3's has a random CLIP part first, whose padding is taken not to fold."""
+    start, features = view.family.shape.clip_tokens, view.prompt_embeds(inputs).shape[2:]
+    tokens, real = encoder(text, None if view.family.padding == "dropped" else s.text - start, features.numel())
+    tokens = torch.cat([torch.randn(start, tokens.shape[1]), tokens]).unflatten(1, features)
+    real = torch.cat([torch.arange(start) <= real.sum(), real])
+    pooled = s.random(1, inputs["pooled_projections"].shape[1]) if "pooled_projections" in inputs else None
+    return Embeddings(tokens[None], pooled, real[None]).like(s.like)
 
 
-def random_call(family: Family, blocks: dict[str, int], s: Sizes, words: int) -> tuple[PipelineView, Call, Embeddings]:
+def random_call(
+    family: Family, blocks: dict[str, int], s: Sizes, encoder: Encoder = random_tokens
+) -> tuple[PipelineView, Call]:
     with init_empty_weights(include_buffers=False):
         transformer = getattr(diffusers, family.shape.model)(**family.shape.config | blocks)
     pipe = SimpleNamespace(transformer=fill_randomly(transformer, s.like), do_classifier_free_guidance=False)
     pipe.tokenizer_max_length = family.shape.clip_tokens
     view = PipelineView(pipe, family.diffusers.pipelines[0])
     inputs = family.shape.inputs(s, transformer.config) | {"return_dict": False}
-    prompt = Embeddings(view.prompt_embeds(inputs), mask=s.valid())
-    call = Call(transformer, inputs, request={"prompt_embeds": prompt.prompt_embeds})
-    return view, call, random_negative(view, s, inputs, words)
+    if family.padding != "folded":
+        return view, Call(transformer, inputs)
+    prompt = embedded(view, s, inputs, PROMPT, encoder)
+    inputs[view.adapter.text] = prompt.prompt_embeds.repeat(s.rows, 1, 1)
+    return view, Call(transformer, inputs, request={"prompt_embeds": prompt.prompt_embeds})

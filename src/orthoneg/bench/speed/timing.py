@@ -28,6 +28,7 @@ from ...hosts.diffusers.pipeline import Call, PipelineView
 from ...hosts.diffusers.run import Run
 from ...hosts.diffusers.session import NotedEncoder
 from ...loading.pipelines import Model
+from .counting import Counts, count
 
 Step = Callable[[], Any]
 STRENGTH = 4.0
@@ -46,10 +47,24 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class CudaCosts:
+    """What a form adds to the stock step on CUDA's route."""
+
+    form: str
+    operations: float  # for each joint block
+    bytes: float  # for each joint block
+    weights: float  # over the stock step's
+    waits: int
+
+
+@dataclass(frozen=True)
 class SpeedReport:
     timings: list[Timing]
+    cuda: list[CudaCosts]
+    stock_block: tuple[float, float] | None  # its operations and bytes
+    prompt_tokens: int  # that are computed by default
     negative_tokens: int  # that are computed by default, with those of any blank
-    preparation: float  # seconds, once a picture: projecting and folding the negative
+    preparation: float  # seconds, once a picture: projecting and folding the texts
     folding_error: float | None  # ‖default − exact‖ / ‖exact − stock‖
 
 
@@ -118,43 +133,76 @@ def peak_bytes(step: Step, device: torch.device) -> int:
 
 @torch.no_grad()
 def measure(
-    view: PipelineView, call: Call, concepts: Concepts, method: Method, forms: list[str], rounds: int
+    view: PipelineView,
+    call: Call,
+    concepts: Concepts,
+    method: Method,
+    forms: list[str],
+    rounds: int,
+    counted: bool = True,
 ) -> SpeedReport:
     device, scheduler = view.prompt_embeds(call.inputs).device, diffusers.FlowMatchEulerDiscreteScheduler()
     scheduler.set_timesteps(3)
-    with Patches() as patches, clock(device) as preparation:
+    with Patches() as patches:
         patches.shadow(view.pipe, "scheduler", scheduler)
-        (exact, exact_call), (default, default_call) = exact_and_default(view, call, concepts, method, 1, 2)
+        (exact, exact_call), _ = exact_and_default(view, call, concepts, method, 1, 2)
+        fusing, fusing_call = Run(view, concepts, Settings(method, 1, 2, fuse=True), own := replace(call, memo={})), own
+        with clock(device) as preparation:
+            default = Run(view, concepts, Settings(method, 1, 2), default_call := replace(call, memo={}))
+            prompt = default.prompts.for_step(default_call, not default.patched)[1]
     stock = partial(call.forward, **call.inputs)
     steps: dict[str, Step] = {
         "stock": stock,
         "unguided": partial(default.forward, default_call, 0),
         "default": partial(default.forward, default_call, 1),
+        "fused": partial(fusing.forward, fusing_call, 1),
         "exact": partial(exact.forward, exact_call, 1),
         "two-branch": lambda: exact.two_streams(exact_call, *exact.arrange(exact_call, 1))[0],
         "cfg": lambda: [stock(), stock()][0],
     }
-    wanted = {"stock", *forms} - (set() if view.adapter.text_norms and not method.anchors else {"two-branch"})
+    wanted = {"stock", *forms, *["default"] * ("fused" in forms)} - (
+        set() if view.adapter.text_norms and not method.anchors else {"two-branch"}
+    )
     steps = {name: step for name, step in steps.items() if name in wanted}
-    timings, outputs = time_steps(steps, rounds, device, view.pipe.transformer, bool(default.compiled))
+    for run, own in ((exact, exact_call), (default, default_call), (fusing, fusing_call)):
+        if method.anchors:
+            open_gates(run, own)
+    model, blocks = view.pipe.transformer, len(view.blocks())
+    compiled = set(steps) if default.compiled else {"fused"}
+    timings, outputs = time_steps(steps, rounds, device, model, compiled) if rounds else ([], {})
+    counts = {name: count(step, model, exact, default, fusing) for name, step in steps.items() if counted}
+    cuda = [cuda_costs(name, own, counts["stock"], blocks) for name, own in counts.items() if name != "stock"]
+    stock_block = (counts["stock"].operations / blocks, counts["stock"].bytes / blocks) if counted else None
     error = None
-    if {"default", "exact"} <= wanted:
+    if {"default", "exact"} <= outputs.keys():
         error = float((outputs["default"] - outputs["exact"]).norm() / (outputs["exact"] - outputs["stock"]).norm())
     carried = sum(len(rows[0][1].tokens) for rows in default.arrange(default_call, 1)[0])
-    return SpeedReport(timings, carried, preparation[0] / 2, error)
+    return SpeedReport(timings, cuda, stock_block, prompt.shape.length, carried, preparation[0], error)
+
+
+def open_gates(run: Run, call: Call) -> None:
+    """Time the steps after the first, with no concept muted: random weights would mute some by chance."""
+    for gate in run.arrange(call, 1)[1].gates:
+        gate.fix(torch.ones_like(gate.value))
+    run.gates.muted = [[] for _ in run.rows]
+
+
+def cuda_costs(form: str, own: Counts, stock: Counts, blocks: int) -> CudaCosts:
+    added = own - stock
+    return CudaCosts(form, added.operations / blocks, added.bytes / blocks, own.weights / stock.weights, added.waits)
 
 
 def time_steps(
-    steps: dict[str, Step], rounds: int, device: torch.device, model: nn.Module, compiled: bool
+    steps: dict[str, Step], rounds: int, device: torch.device, model: nn.Module, compiled: set[str]
 ) -> tuple[list[Timing], dict[str, Tensor]]:
     flops, outputs, peaks, weights = {}, {}, {}, sum(parameter.nbytes for parameter in model.parameters())
     times: dict[str, list[float]] = {name: [] for name in steps}
     with tqdm(total=len(steps) * (rounds + 1), desc="timing", leave=False, disable=None) as bar:
         for name, step in steps.items():
-            if compiled:
+            if name in compiled:
                 step()
             peaks[name] = weights + peak_bytes(step, device)  # this warms up too
-            flops[name], outputs[name] = count_flops(step, model)
+            flops[name], outputs[name] = count_flops(steps["default" if name == "fused" else name], model)
             bar.update()
         for turn in range(rounds):
             for name in list(steps)[:: -1 if turn % 2 else 1]:  # back and forth, so that drift favours none

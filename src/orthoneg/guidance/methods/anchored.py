@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .base import Method, Parts, blend_, share
+from ..kernels import Attended
+from .base import Method, Parts, share
 from .projection import dot, length, orthogonalised_, reject_
 
 MOST_RATIO = 1.3  # of a concept's push on a token to the prompt's, beyond which its reach grows no more
@@ -26,21 +27,20 @@ class Term(NamedTuple):
 def terms_(parts: Parts) -> Iterator[Term]:
     """Leaves the plain output in `parts.image.out`."""
     assert parts.blank is not None
-    dtype = parts.image.out.dtype
-    anchor = parts.blank.out * share(parts.blank, parts.image).to(dtype)
+    image, dtype = parts.image, parts.image.out.dtype
+    anchor = parts.blank.out * share(parts.blank, image, dtype)
 
-    def push(out: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        vector = (out * weight.to(dtype)).sub_(anchor)
+    def push(text: Attended, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Negated, which changes no length and no product of two. With its length for each token and head."""
+        vector = torch.addcmul(anchor, text.out, weight, value=-1)
         return vector, length(vector)
 
-    wanted, wanted_lengths = push(parts.prompt.out, share(parts.prompt, parts.image))
+    wanted, wanted_lengths = push(parts.prompt, weight := share(parts.prompt, image, dtype))
     wanted_length = length(wanted_lengths, dim=1).clamp_min(torch.finfo(wanted_lengths.dtype).tiny)
-    blend_(parts.image, parts.prompt)
+    image.out.lerp_(parts.prompt.out, weight)
     protected = orthogonalised_([parts.prompt.out, parts.blank.out, *(text.out for text in parts.keep)])
     for negative, gate in zip(parts.negatives, parts.gates, strict=True):
-        unwanted, lengths = push(negative.out, weight := share(negative, parts.image))
-        if parts.first == 0:
-            gate.enter(parts.block)
+        unwanted, lengths = push(negative, weight := share(negative, image, dtype))
         if gate.measuring:
             gate.measure(dot(unwanted, wanted), lengths, wanted_lengths)
         reach = (length(lengths, dim=1) / wanted_length).clamp_max(MOST_RATIO) ** 1.5
@@ -56,12 +56,13 @@ class Anchored(Method):
 
     def guide_(self, parts: Parts, strengths: list[Tensor]) -> None:
         terms = list(terms_(parts))
-        reaches = [term.gate * term.reach * alpha.sign() for term, alpha in zip(terms, strengths, strict=True)]
-        stacked = torch.stack(reaches)
-        room = (MOST_REACH * stacked.amax(0) / stacked.sum(0).clamp_min(torch.finfo(stacked.dtype).tiny)).clamp_max(1)
+        reaches = [term.gate * term.reach for term in terms]
+        if len(terms) > 1:
+            stacked = torch.stack([reach * alpha.sign() for reach, alpha in zip(reaches, strengths, strict=True)])
+            total = stacked.sum(0).clamp_min(torch.finfo(stacked.dtype).tiny)
+            reaches = list(stacked * (MOST_REACH * stacked.amax(0) / total).clamp_max(1))
         for term, alpha, reach in zip(terms, strengths, reaches, strict=True):
-            weight = alpha * reach * room * term.share
-            parts.image.out.addcmul_(term.direction, weight.to(term.direction.dtype), value=-1)
+            parts.image.out.addcmul_(term.direction, (alpha * reach * term.share).to(term.share.dtype), value=-1)
 
     def default_strength(self, steps: int) -> float:
         return 6.0

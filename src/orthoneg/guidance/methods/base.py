@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ...errors import OrthonegError
@@ -29,7 +30,7 @@ class Parts(NamedTuple):
 
 def blend_(image: Attended, text: Attended) -> Tensor:
     """Turn `image.out`, in place, into the output of one softmax over both groups of keys."""
-    return image.out.lerp_(text.out, share(text, image).to(text.out.dtype))
+    return image.out.lerp_(text.out, share(text, image, text.out.dtype))
 
 
 def blended(image: Attended, text: Attended) -> Tensor:
@@ -38,9 +39,12 @@ def blended(image: Attended, text: Attended) -> Tensor:
     return image.out.to(dtype).lerp(text.out.to(dtype), share(text, image))
 
 
-def share(text: Attended, image: Attended) -> Tensor:
+def share(text: Attended, image: Attended, dtype: torch.dtype | None = None) -> Tensor:
     """The weight that a text gets in a softmax over that text and the image."""
-    return (text.lse - image.lse).sigmoid()
+    odds = text.lse - image.lse
+    if dtype is None or torch.compiler.is_dynamo_compiling():
+        return odds.sigmoid().to(dtype or odds.dtype)
+    return torch.sigmoid(odds, out=torch.empty_like(odds, dtype=dtype))  # one device operation, not two
 
 
 class Method(ABC):
@@ -62,7 +66,7 @@ class Method(ABC):
         """
 
     def blend_texts_(self, texts: list[tuple[Attended, Attended]], strengths: list[Tensor]) -> None:
-        """Finish the text rows, the prompt's first, from what each found in the image and in itself."""
+        """If it `guides_text`: finish the text rows, the prompt's first, from what each found in I and in itself."""
         for image, own in texts:
             blend_(image, own)
 

@@ -1,24 +1,36 @@
 """Hooks a Stream into a block's arguments, and into ComfyUI's attention override."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...engine.patches import Inputs
+from ...engine.modulation import Modulation
+from ...engine.patches import Inputs, Patches
 from ...engine.stream import Stream
+from ...guidance.backends import FLASH_ATTN, SAGE, XFORMERS
+from ...guidance.kernels import Backend
 from .blocks import Block
-from .modulation import Modulation
 
 OVERRIDE = "optimized_attention_override"
+BACKENDS = {"3_sage": None, "sage3": None, "sage": SAGE, "flash": FLASH_ATTN, "xformers": XFORMERS}
+TORCH = ("attention_pytorch", "attention_basic", "attention_split", "attention_sub_quad")
+
+
+def backend_of(function: Any) -> Backend | None:
+    """By the name of one of ComfyUI's attention functions, or of another node's."""
+    name = getattr(function, "__name__", type(function).__name__)
+    known = next((backend for word, backend in BACKENDS.items() if word in name.lower()), None)
+    return None if name in TORCH else known or Backend(name)
 
 
 class GuidedBlocks:
-    def __init__(self, stream: Stream, relative: bool, modulation: Modulation, valid: Tensor | None) -> None:
-        """`relative` positions are to the first image token. `valid` masks the prompt's padding."""
-        self.stream, self.relative, self.modulation, self.valid = stream, relative, modulation, valid
+    def __init__(self, stream: Stream, relative: bool, modulation: Modulation | None) -> None:
+        """`relative` positions are to the first image token."""
+        self.stream, self.relative, self.modulation = stream, relative, modulation
         self.index = 0  # of the block that is running
         self.chains = True  # until another node's attention override shows that it never calls on
 
@@ -26,20 +38,25 @@ class GuidedBlocks:
         stream, name = self.stream, "txt" if "txt" in arguments else "img"
         given = arguments | {name: stream.join(arguments[name], arguments["img"].shape[1] * (name == "txt"))}
         if stream.positions:
-            table, own, start = arguments["pe"], stream.positions[0][:, None], stream.layout.prompt_length
-            own = own @ table[:, :, start : start + 1] if self.relative else own
-            given["pe"] = torch.cat([own.to(table).expand(len(table), *own.shape[1:]), table], 2)
+            table = arguments["pe"]  # a layer's comes as a new view each time
+            given["pe"] = stream.with_positions(
+                table if table._base is None else table._base, lambda: self.extended(table)
+            )
         options = dict(arguments["transformer_options"])
         options[OVERRIDE] = partial(self.override, options.get(OVERRIDE))
         if "img_slice" in options:
             options["img_slice"] = [place + stream.layout.extra for place in options["img_slice"]]
 
-        self.modulation.others = arguments[name].shape[1]
-        try:
+        with Patches() as patches:
+            if self.modulation:
+                patches.shadow(self.modulation, "length", given[name].shape[1])
             output = block(given | {"transformer_options": options})
-        finally:
-            self.modulation.others = None
         return output | {name: stream.leave(output[name])}
+
+    def extended(self, table: Tensor) -> Tensor:
+        own, start = self.stream.positions[0][:, None], self.stream.layout.prompt.length
+        own = own @ table[:, :, start : start + 1] if self.relative else own
+        return torch.cat([own.to(table).expand(len(table), *own.shape[1:]), table], 2)
 
     def next_block(self) -> None:
         self.stream.next_block()
@@ -49,11 +66,16 @@ class GuidedBlocks:
         if q.shape[2 if kwargs.get("skip_reshape") else 1] != self.stream.total:  # SD3.5 Medium attends its image alone
             return theirs(backend, q, *args, **kwargs) if theirs else backend(q, *args, **kwargs)
         if theirs and self.chains:
+            self.use(backend)
             output = theirs(partial(self.attention, backend), q, *args, **kwargs)
             if self.stream.attended:
                 return output
-            self.chains = False  # it is a backend of its own, which cannot give the log-sum-exp
+            self.chains = False  # it is a backend of its own
+        self.use(theirs or backend)
         return self.attention(backend, q, *args, **kwargs)
+
+    def use(self, function: Any) -> None:
+        self.stream.guidance = replace(self.stream.guidance, backend=backend_of(function))
 
     def attention(
         self, backend: Any, q: Tensor, k: Tensor, v: Tensor, heads: int, mask: Any = None, **options: Any
@@ -70,8 +92,6 @@ class GuidedBlocks:
     def host_mask(self, mask: Tensor | None) -> Tensor | None:
         """Four-dimensional, and over the prompt and the image alone."""
         hosts = self.stream.total - self.stream.layout.extra
-        if mask is None and self.valid is not None:
-            mask = torch.nn.functional.pad(self.valid, (0, hosts - self.valid.shape[1]), value=True)[:, None]
         if mask is None:
             return None
         return (mask[:, None] if mask.ndim == 3 else mask)[..., -hosts:, -hosts:]

@@ -20,6 +20,7 @@ def find_family(model: Any) -> tuple[Family, ComfyUIAdapter]:
             try:
                 if adapter.modulators:
                     adapter.modulators(network)
+                    getattr(network, adapter.pooled_embedder)
             except AttributeError as error:
                 raise OrthonegError(
                     f"cannot guide this {name}: it is not built like {family.name} ({error})"

@@ -40,7 +40,7 @@ class OrthogonalNegativeGuidance:
                 "clip": ("CLIP", {"tooltip": "SD3 and SD3.5 only: to find where each text ends."}),
                 "positive_text": ("STRING", text | {"tooltip": "SD3 and SD3.5 only: the prompt, as it was encoded."}),
                 "negative_text": ("STRING", text | {"tooltip": "SD3 and SD3.5 only: the negative, as it was encoded."}),
-                "exact": ("BOOLEAN", {"default": False, "tooltip": "Do not fold the negative's padding. Slower."}),
+                "exact": ("BOOLEAN", {"default": False, "tooltip": "Compute all of the texts' padding. Slower."}),
             },
         }
 

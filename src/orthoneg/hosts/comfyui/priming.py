@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ...engine.patches import Inputs, Patches, unwrapped
@@ -28,8 +29,9 @@ class ModelCall:
 
 class Primed(NamedTuple):
     tokens: Tensor  # (length, width)
-    vector: Tensor | None  # that modulates it, for each row
+    pooled: Tensor | None  # (batch, features)
     positions: tuple[Tensor, ...]  # rotations, (length, pairs, 2, 2), if the text has any
+    foldable: bool  # all its tokens have one position
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class FirstBlock:
 
     def next_block(self) -> None:
         pass
+
+
+def shape_of(call: ModelCall) -> object:
+    """All that a negative's preparation takes from a call."""
+    return call.x.shape, call.x.device, repr(call.options.get("rope_options"))
 
 
 def prime(executor: Any, family: Family, adapter: ComfyUIAdapter, call: ModelCall, concept: Concept) -> Primed:
@@ -74,5 +81,6 @@ def prime(executor: Any, family: Family, adapter: ComfyUIAdapter, call: ModelCal
     if (table := arguments.get("pe")) is not None:
         own, origin = table[0, 0, :length], table[0, 0, length : length + 1].mT
         positions = (own @ origin if family.image_follows_text else own,)
+    pooled = conds.get("y", torch.zeros_like(call.conds["y"]) if "y" in call.conds else None)
     text = arguments["txt" if "txt" in arguments else "img"][0, :length]
-    return Primed(text, arguments["vec"] if adapter.modulators else None, positions)
+    return Primed(text, pooled, positions, all((table == table[:1]).all() for table in positions))

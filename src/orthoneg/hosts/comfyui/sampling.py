@@ -6,20 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...engine.modulation import Modulation
 from ...engine.outcome import Outcome
 from ...engine.patches import Patches, unwrapped
+from ...engine.prompts import Prompt, shortened
 from ...engine.stream import Stream
-from ...engine.texts import Text, select_words
+from ...engine.texts import Packed, Text, pack, select_words
 from ...errors import OrthonegError
 from ...families.base import ComfyUIAdapter, Family
 from ...guidance.attention import Guidance
+from ...guidance.layout import TextShape, as_bias
 from ...guidance.methods import Orthogonal
 from .attention import GuidedBlocks
 from .blocks import around_blocks
+from .company import is_alone
 from .concept import Concept, Window
 from .models import find_family
-from .modulation import Modulation
-from .priming import ModelCall, Primed, prime
+from .priming import ModelCall, Primed, prime, shape_of
 
 CONCEPTS, SAMPLING = "orthoneg_concepts", "orthoneg_sampling"
 
@@ -34,6 +37,7 @@ class Sampling:
     windows: dict[Concept, Window]
     positives: set[Any]  # the ids of the positive conditionings; guiders differ in the order that they batch them
     texts: dict[Concept, Text] = field(default_factory=dict)
+    memo: dict[Any, Any] = field(default_factory=dict)  # what a step would else compute again
     outcome: Outcome = field(default_factory=lambda: Outcome(due=True))
 
     def text(self, concept: Concept, primed: Primed) -> Text:
@@ -41,10 +45,37 @@ class Sampling:
         if concept not in self.texts:
             ends = concept.ends and concept.ends.negative.flags(primed.tokens[None], "negative_text")
             real = primed.tokens.new_zeros(len(primed.tokens), dtype=torch.bool) if ends is None else ends
-            fold = not concept.exact and all((table == table[:1]).all() for table in primed.positions)
+            fold = not concept.exact and primed.foldable
             self.texts[concept] = Text(primed.tokens, real=real).prepared(fold, self.family.end_tokens)
         text = self.texts[concept]  # its positions can follow the size of each call's image
         return replace(text, positions=tuple(table[: len(text.tokens)] for table in primed.positions))
+
+    def negatives(self, executor: Any, call: ModelCall, concepts: tuple[Concept, ...]) -> tuple[Packed, list[Primed]]:
+        if (key := (concepts, shape_of(call))) not in self.memo:
+            primed = [prime(executor, self.family, self.adapter, call, concept) for concept in concepts]
+            self.memo[key] = pack([[self.text(*pair)] for pair in zip(concepts, primed, strict=True)]), primed
+        return self.memo[key]
+
+    def prompt(self, call: ModelCall, concepts: tuple[Concept, ...], fold_in: torch.dtype | None) -> Prompt:
+        """Folded in the dtype `fold_in`, if any. A guider may change the context from step to step."""
+        context, marked = call.context, [concept.ends.positive for concept in concepts if concept.ends]
+        key = concepts, tuple(call.options["uuids"]), context.shape, context.device, fold_in
+        if key not in self.memo or (fold_in and not torch.equal(self.memo[key][0], context)):
+            ends = marked[-1].flags(context, "positive_text").expand(len(context), -1) if marked else None
+            if fold_in:
+                prompt = shortened(
+                    context.to(fold_in), fold=True, ends=ends, whole=len(marked[-1].clip) if marked else 0
+                )
+            else:
+                shape = TextShape(self.family.padded(context.shape[1]))
+                prompt = Prompt(context, shape, None if ends is None else select_words(ends))
+            self.memo[key] = context.clone(), prompt
+        return self.memo[key][1] if fold_in else self.memo[key][1]._replace(tokens=context)
+
+    def strength(self, strength: float, rows: tuple[bool, ...], device: torch.device) -> Tensor:
+        if (key := (strength, rows, device)) not in self.memo:
+            self.memo[key] = torch.tensor([strength * row for row in rows], device=device).view(-1, 1, 1, 1)
+        return self.memo[key]
 
 
 def sample(executor: Any, guider: Any, sigmas: Tensor, extra_args: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
@@ -76,26 +107,30 @@ def apply_model(
         raise OrthonegError(f"cannot guide {family.name} with reference latents" + (f" by {way}" if way else ""))
     # Qwen-Image would check its mask against the longer text, so our attention applies it instead.
     mask = conds.pop("attention_mask", None) if adapter.masks else None
-    call = ModelCall(x, sigma, concat, context, options, conds)
-    primed = {concept: prime(executor, family, adapter, call, concept) for concept in active}
-
-    rows = torch.tensor(chunks, device=x.device).repeat_interleave(len(x) // len(chunks)).view(-1, 1, 1, 1)
-    step = min(range(len(sampling.sigmas)), key=lambda index: abs(sampling.sigmas[index] - now))
-    guidance = Guidance(Orthogonal(), [strength * rows for strength in active.values()], step, 1000 * now)
-    ends = [concept.ends.positive.flags(context, "positive_text") for concept in active if concept.ends]
-    texts = [[sampling.text(concept, own)] for concept, own in primed.items()]
-    stream = Stream(
-        texts, guidance, True, family.padded(context.shape[1]), select_words(ends[-1][None]) if ends else None
+    call, concepts = ModelCall(x, sigma, concat, context, options, conds), tuple(active)
+    negatives, primed = sampling.negatives(executor, call, concepts)
+    alone, dtype = is_alone(network, options, conds), executor.class_obj.manual_cast_dtype
+    fold = (
+        alone and family.padding == "folded" and primed[0].foldable and not any(concept.exact for concept in concepts)
     )
-    vectors = [own.vector for own in primed.values() if own.vector is not None]
-    modulation = Modulation(vectors, [negative.length for negative in stream.layout.negatives])
-    blocks = GuidedBlocks(stream, family.image_follows_text, modulation, None if mask is None else mask.bool())
+    prompt = sampling.prompt(call, concepts, (dtype or executor.class_obj.get_dtype()) if fold else None)
+    if mask is not None:
+        bias = as_bias(mask.bool()[:, None, None], torch.float32)
+        prompt = prompt._replace(shape=replace(prompt.shape, bias=bias, own_bias=bias))
 
+    rows = tuple(flag for flag in chunks for _ in range(len(x) // len(chunks)))
+    strengths = [sampling.strength(strength, rows, x.device) for strength in active.values()]
+    step = min(range(len(sampling.sigmas)), key=lambda index: abs(sampling.sigmas[index] - now))
+    stream = Stream(negatives, prompt, Guidance(Orthogonal(), strengths, step, 1000 * now), True, alone)
+    modulation = None
     with Patches() as patches:
-        modulation.attach(adapter.modulators(network) if adapter.modulators else [], patches)
-        output = executor(
-            x, sigma, concat, context, control, around_blocks(adapter, network, options, blocks, patches), **conds
-        )
+        pooled = [own.pooled for own in primed if own.pooled is not None]
+        if adapter.modulators and pooled and (embedder := getattr(network, adapter.pooled_embedder)) is not None:
+            modulation = Modulation(pooled, stream.layout)
+            modulation.attach(embedder, adapter.modulators(network), patches)
+        blocks = GuidedBlocks(stream, family.image_follows_text, modulation)
+        guided = around_blocks(adapter, network, options, blocks, patches)
+        output = executor(x, sigma, concat, prompt.tokens, control, guided, **conds)
     cached = options.get("wrappers", {}).get("diffusion_model")  # a step cache wraps it, and may skip all of it
     advice = "Another node runs this model's blocks, or their attention, in its own way."
     sampling.outcome.note(stream, True, "blocks" if cached else None, advice)

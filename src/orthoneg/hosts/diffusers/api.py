@@ -32,6 +32,7 @@ def new_session(
     keep: Keep = None,
     mask: object = None,
     blank: Embeddings | None = None,
+    fuse: bool | None = None,
 ) -> Session:
     """Refuses all that can be refused before a call."""
     if blank is not None and not (isinstance(blank, Embeddings) and len(blank.prompt_embeds) == 1):
@@ -43,7 +44,7 @@ def new_session(
         first = method.start(blank is not None or not view.missing_text_part())
         method = method.method
     chosen = find_method(view.default_method(blank is not None) if method is None else method)
-    settings = Settings(chosen, start_step, end_step, exact, None if mask is None else read_mask(mask))
+    settings = Settings(chosen, start_step, end_step, exact, None if mask is None else read_mask(mask), fuse)
     if chosen.anchors:
         concepts.split()  # refuses too long a list
     chosen.check_keep(concepts.keep)
@@ -86,6 +87,7 @@ def suppress(
     keep: Keep = None,
     mask: object = None,
     blank: Embeddings | None = None,
+    fuse: bool | None = None,
 ) -> AbstractContextManager[Used]:
     """Keep `negative` out of all that `pipe` draws inside the `with` block.
 
@@ -99,15 +101,16 @@ def suppress(
         start_step: The first guided step, from the top of the whole schedule. By default the method's own.
         end_step: The first step after that which is not guided. By default none.
         method: A method's name, or a `Method` object. By default "orthogonal" on FLUX.1 and SD3, else "anchored".
-        exact: Never fold the negative's padding.
+        exact: Compute all padding, the prompt's and the negative's.
         keep: A text, or a list of texts, to protect in every picture.
         mask: A picture, array or tensor that scales the strength at each place, from 0 (black) to 1 (white).
         blank: `encode(pipe, "")`, for the anchored rule on a pipeline whose text encoders are gone.
+        fuse: Compile the method's arithmetic. By default only if the model is compiled.
 
     Raises:
         OrthonegError: An argument is wrong, or the guidance cannot act on this pipeline or call.
     """
-    session = new_session(pipe, negative, strength, start_step, end_step, method, exact, keep, mask, blank)
+    session = new_session(pipe, negative, strength, start_step, end_step, method, exact, keep, mask, blank, fuse)
     session.refuse_nesting()
     return Block(session)
 

@@ -34,24 +34,25 @@ def text_positions(adapter: DiffusersAdapter, block_inputs: Inputs, text: slice)
     return ()
 
 
-def add_positions(adapter: DiffusersAdapter, block_inputs: Inputs, positions: list[Tensor]) -> None:
+def extended(adapter: DiffusersAdapter, hosts: Any, positions: list[Tensor], device: torch.device) -> Any:
+    own = [table.to(device) for table in positions]
     match adapter.rotary:
         case "sequence":
-            tables = zip(positions, block_inputs["image_rotary_emb"], strict=True)
-            block_inputs["image_rotary_emb"] = tuple([torch.cat([ours[0], theirs]) for ours, theirs in tables])
+            return tuple([torch.cat([ours[0], theirs]) for ours, theirs in zip(own, hosts, strict=True)])
         case "text":
-            image, text = block_inputs["image_rotary_emb"]
-            block_inputs["image_rotary_emb"] = image, torch.cat([positions[0][0], text])
-        case "rows":
-            table = block_inputs["freqs_cis"]
-            block_inputs["freqs_cis"] = torch.cat([table, positions[0] * table[:, :1]], 1)
+            return hosts[0], torch.cat([own[0][0], hosts[1]])
+    return torch.cat([hosts, own[0] * hosts[:, :1]], 1)
 
 
 def join(stream: Stream, adapter: DiffusersAdapter, names: tuple[str, ...], _: Any, args: Any, kwargs: Inputs) -> Any:
     inputs = by_name(names, args, kwargs)
     name = text_argument(adapter, inputs)
     inputs[name] = stream.join(inputs[name], 0 if name == adapter.states else inputs[adapter.states].shape[1])
-    add_positions(adapter, inputs, [table.to(inputs[name].device) for table in stream.positions])
+    if adapter.rotary:
+        hosts = inputs[rotary := "freqs_cis" if adapter.rotary == "rows" else "image_rotary_emb"]
+        inputs[rotary] = stream.with_positions(
+            hosts, lambda: extended(adapter, hosts, stream.positions, inputs[name].device)
+        )
     for repeated in adapter.per_token:
         inputs[repeated] = inputs[repeated][:, :1]
     return (), inputs
@@ -78,7 +79,7 @@ def attach(stream: Stream, view: PipelineView, patches: Patches, traced: bool) -
 def prepare(view: PipelineView, call: Call, negative: Embeddings, fold: bool) -> Text:
     """The tokens and positions that the negative would have at the first joint block, were it the prompt."""
     family, adapter = view.family, view.adapter
-    mask = call.inputs.get(adapter.mask_as_bias or "")
+    mask = call.inputs.get(adapter.prompt_mask or "")
     if family.padding == "dropped" or (mask is not None and mask.dtype == torch.bool):
         negative, mask = negative.unpadded(), None
     if adapter.text_norms:

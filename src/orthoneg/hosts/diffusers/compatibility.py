@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from torch import nn
 
+from ...engine.patches import Inputs
 from ...errors import OrthonegError
 from .pipeline import PipelineView
 
@@ -22,13 +23,30 @@ def step_cache(model: nn.Module) -> Literal["blocks", "attention"] | None:
     return "blocks" if getattr(model, "_is_cached", False) else None
 
 
+def has_foreign_processor(view: PipelineView) -> bool:
+    return any(not type(attention.processor).__module__.startswith("diffusers.") for attention in view.attentions())
+
+
+def is_patched(view: PipelineView) -> bool:
+    """Whether anybody else's code sees the blocks' sequence."""
+    modules = [view.transformer, *view.blocks(), *view.attentions()]
+    hooked = any(module._forward_pre_hooks or module._forward_hooks for module in modules)
+    return hooked or has_foreign_processor(view) or step_cache(view.transformer) is not None
+
+
+def has_foreign_options(inputs: Inputs) -> bool:
+    """Such as a mask of the user's."""
+    options = inputs.get("joint_attention_kwargs") or inputs.get("attention_kwargs") or {}
+    return any(name != "scale" and not name.startswith("ip_") for name in options)
+
+
 def check_pipeline(view: PipelineView) -> None:
     model, name = getattr(view.pipe, "transformer", None), view.family.name
     kind = type(model).__name__
     try:
         usable = isinstance(model, nn.Module) and [attention.processor for attention in view.attentions()]
         if usable and view.text_norms():
-            usable = view.transformer.time_text_embed
+            usable = view.transformer.time_text_embed.text_embedder and [norm.linear for norm in view.text_norms()]
     except (AttributeError, TypeError) as error:
         raise OrthonegError(f"cannot guide {kind}: it is not built like {name} ({error})") from error
     if not usable:

@@ -39,8 +39,12 @@ def options_of(view: PipelineView, call: Call) -> Inputs:
     return options
 
 
-def encode_text(view: PipelineView, text: str, options: Inputs, padded: bool = True) -> Embeddings:
-    encoded = cached_encoding(view, text, options)
+def encode_text(
+    view: PipelineView, text: str, options: Inputs, padded: bool = True, memo: Inputs | None = None
+) -> Embeddings:
+    """Texts that are encoded one after another may share a `memo`."""
+    memo = {} if memo is None else memo
+    encoded = cached_encoding(view, text, options, memo)
     if encoded.needed > encoded.limit:
         message = (
             f"the negative {text[:30]!r}... needs {encoded.needed} tokens, and is truncated to the {encoded.limit}"
@@ -48,13 +52,13 @@ def encode_text(view: PipelineView, text: str, options: Inputs, padded: bool = T
         warnings.warn(f"{message} that are read", TruncationWarning, stacklevel=2)
     if not padded and view.adapter.encoder_sees_padding:  # so cutting it off afterwards would not be enough
         length = int(torch.as_tensor(encoded.real)[0, -options["max_sequence_length"] :].sum())
-        encoded = cached_encoding(view, text, options | {"max_sequence_length": length}) if length else encoded
+        encoded = cached_encoding(view, text, options | {"max_sequence_length": length}, memo) if length else encoded
     mask = None if encoded.real is None else torch.as_tensor(encoded.real).bool()
     return Embeddings(encoded.tokens, encoded.pooled, mask, text)
 
 
 @torch.no_grad()
-def cached_encoding(view: PipelineView, text: str, options: Inputs) -> Encoded:
+def cached_encoding(view: PipelineView, text: str, options: Inputs, memo: Inputs) -> Encoded:
     parts = view.text_parts()
     if missing := view.missing_text_part():
         raise OrthonegError(
@@ -66,11 +70,13 @@ def cached_encoding(view: PipelineView, text: str, options: Inputs) -> Encoded:
     templates = {name: value for name, value in vars(view.pipe).items() if isinstance(value, str | int | tuple)}
     settings = [value for name, value in templates.items() if not name.startswith("_")]
     autocast = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
+    if "encoders" not in memo:
+        memo["encoders"] = [encoder_fingerprint(part) for part in parts.values() if isinstance(part, nn.Module)]
     key = (
         getattr(type(view.pipe), "orthoneg_root", type(view.pipe)),
         text,
         repr([options, settings, autocast]),
-        *(encoder_fingerprint(part) for part in parts.values() if isinstance(part, nn.Module)),
+        *memo["encoders"],
         *(tokenizer_fingerprint(part, text) for part in parts.values() if not isinstance(part, nn.Module | None)),
     )
     with CACHES_LOCK:

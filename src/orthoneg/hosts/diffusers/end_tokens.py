@@ -2,9 +2,7 @@
 
 import torch
 
-from ...engine.texts import select_words
 from ...errors import OrthonegError
-from ...guidance.attention import Words
 from .embeddings import MASKS
 from .pipeline import Call, PipelineView
 
@@ -25,12 +23,13 @@ class PromptEnds:
         if mask is None:
             raise OrthonegError(NO_END.format("prompt"))
         self.prompt, self.mask = tokens[-pictures:], mask.repeat_interleave(pictures // len(mask), 0)
-        self.latest: tuple[torch.Tensor, Words] | None = None
+        self.latest: tuple[torch.Tensor, torch.Tensor] | None = None
 
-    def words(self, tokens: torch.Tensor) -> Words:
+    def flags(self, tokens: torch.Tensor) -> torch.Tensor:
+        """(batch, length), true up to the end tokens."""
         if self.latest is None or self.latest[0] is not tokens:  # the first step, or a callback has replaced them
             mask = self.mask if torch.equal(tokens[-len(self.prompt) :], self.prompt) else MASKS.get(tokens)
             if mask is None:
                 raise OrthonegError(NO_END.format("new prompt"))
-            self.latest = tokens, select_words(mask.repeat(len(tokens) // len(mask), 1).to(tokens.device))
+            self.latest = tokens, mask.repeat(len(tokens) // len(mask), 1).to(tokens.device)
         return self.latest[1]

@@ -63,7 +63,7 @@ class PipelineView:
     def attentions(self) -> list[Any]:
         return [getattr(block, self.adapter.attention) for block in self.blocks()]
 
-    def text_norms(self) -> list[nn.Module]:
+    def text_norms(self) -> list[Any]:
         lists = self.adapter.text_norms.items()
         return [getattr(block, norm) for name, norm in lists for block in getattr(self.transformer, name)]
 

@@ -15,6 +15,7 @@ from ...engine.outcome import Core
 from ...engine.patches import Patches
 
 THREAD = threading.local()  # its `core` is the one for the call that this thread is making
+INDICES: dict[Tensor, int] = {}  # a block's index is a tensor, so that compiled blocks share their graphs
 
 
 def attention(
@@ -41,7 +42,8 @@ def _(block: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale
 @cache
 def block_index(index: int) -> Tensor:
     with torch.inference_mode(False):
-        return torch.tensor(index, device="cpu")
+        INDICES[tensor := torch.tensor(index, device="cpu")] = index
+    return tensor
 
 
 class Intercept(TorchFunctionMode):
@@ -72,7 +74,7 @@ class Intercept(TorchFunctionMode):
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
         if torch.compiler.is_dynamo_compiling():
             return opaque_attention(self.block, q, k, v, mask, scale).transpose(1, 2)
-        return attention(self.core, int(self.block), q, k, v, mask, scale)
+        return attention(self.core, INDICES[self.block], q, k, v, mask, scale)
 
 
 @cache

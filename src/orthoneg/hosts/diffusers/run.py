@@ -6,29 +6,31 @@ from typing import Any
 import torch
 
 from ...engine.gating import Gates
+from ...engine.modulation import Modulation
 from ...engine.outcome import Core, Outcome
-from ...engine.patches import compiled_parts, uncompiled
+from ...engine.patches import compiled_parts, uncompiled, uses_inductor
 from ...engine.stream import CachedKeys, Stream, keys_by_block
-from ...engine.texts import Text, thinned
+from ...engine.texts import Text, pack, thinned
 from ...errors import OrthonegError
-from ...guidance.attention import Guidance, Words
+from ...guidance.attention import Guidance
+from ...guidance.fusing import Merge, eager, fused
 from ...guidance.gates import gates_for
 from ...guidance.kernels import wide
 from ...guidance.settings import Settings
+from .backends import chosen_backend
 from .blocks import attach, prepare
-from .compatibility import step_cache
+from .compatibility import has_foreign_options, has_foreign_processor, is_patched, step_cache
 from .compiling import keep_graphs_apart
 from .concepts import Concepts, words_of
 from .embeddings import Embeddings
 from .encoding import encode_text, options_of
-from .end_tokens import PromptEnds
 from .masks import token_weights
-from .modulation import Modulation
 from .pipeline import Call, PipelineView
 from .processor import replace_cores
+from .prompt import Prompts
 from .two_branch import two_branch_forward
 
-COMPILED_LENGTHS = 64  # a compiled model gets negatives padded to a multiple of this, so that few shapes occur
+COMPILED_LENGTHS = 64  # a compiled model gets texts padded to a multiple of this, so that few shapes occur
 
 Negatives = list[list[tuple[Embeddings, Text]]]  # for each concept, one for each row
 
@@ -55,7 +57,6 @@ class Run:
         self.concepts = concepts.with_strength(method.default_strength(len(self.timesteps)))
         self.concepts = self.concepts.split() if method.anchors else self.concepts
         self.rows = self.concepts.for_pictures(count_prompts(call.request) or pictures, pictures)
-        self.ends = PromptEnds(view, call) if view.family.end_tokens else None
         method.begin(view.guided_rows(call))
 
         self.cache, self.outcome = step_cache(view.transformer), Outcome()
@@ -65,13 +66,18 @@ class Run:
         )
         self.compiled = [view.transformer] if self.traced else [block for block in view.blocks() if block in parts]
         # A foreign processor may never reach our attention. Trying it in the first step finds out before sampling.
-        self.untried = any(not type(a.processor).__module__.startswith("diffusers.") for a in view.attentions())
+        self.untried = has_foreign_processor(view)
+        self.patched, self.multiple = is_patched(view), COMPILED_LENGTHS if self.compiled else 1
+        fuse = uses_inductor(view.pipe.transformer, call.forward) if settings.fuse is None else settings.fuse
+        self.merge: Merge = fused if fuse else eager
+        shorten = method.folds and not settings.exact and all(self.rows)  # a picture without a negative stays as it is
+        self.prompts = Prompts(view, call, shorten, self.multiple)
 
         prompt, options = view.prompt_embeds(call.inputs), options_of(view, call)
         self.embeddings: dict[str | Embeddings, Embeddings] = {}
         self.anchors = [*[concepts.blank] * method.anchors, *concepts.keep]
         for text in dict.fromkeys([*(concept.text for row in self.rows for concept in row), *self.anchors]):
-            embeddings = encode_text(view, text, options, method.padded) if isinstance(text, str) else text
+            embeddings = encode_text(view, text, options, method.padded, call.memo) if isinstance(text, str) else text
             if embeddings.prompt_embeds.shape[2:] != prompt.shape[2:]:
                 raise OrthonegError(
                     f"the negative's tokens have the shape {tuple(embeddings.prompt_embeds.shape[2:])}, "
@@ -80,6 +86,8 @@ class Run:
             padded = method.padded or view.family.padding == "kept"
             self.embeddings[text] = embeddings.like(prompt) if padded else embeddings.like(prompt).unpadded()
         self.texts, self.mask = self.prepare(call), None
+        self.thinned: dict[tuple[str | Embeddings, ...], list[Text]] = {}
+        self.packed: dict[tuple[int, ...], Any] = {}  # by the ids of the texts
         # Each concept of a list would else cost as much as a whole padded prompt.
         self.thins = method.anchors and view.family.padding == "kept" and not settings.exact
         self.gates = Gates([len(row) for row in self.rows], len(view.blocks()))
@@ -104,7 +112,7 @@ class Run:
         ):
             return call.forward(**call.inputs)
         if view.adapter.varies_by_step(view.transformer.config):
-            self.texts, self.thins = self.prepare(call), False
+            self.texts, self.packed, self.thinned = self.prepare(call), {}, {}
         forward = self.one_stream if self.settings.method.shares_image else self.two_streams
         output, core = forward(call, *self.arrange(call, step))
         self.untried = False
@@ -130,57 +138,57 @@ class Run:
             raise OrthonegError(f"the batch changed from {len(self.rows)} to {sum(flags)} pictures while sampling")
         pictures = iter(self.rows)
         rows = [next(pictures) if flag else [] for flag in flags]
-        negatives, strengths = [], []
+        negatives, strengths, masked = [], [], []
         for slot in self.slots:
             concepts = [row[slot] if slot < len(row) else None for row in rows]
             spare = next(concept for concept in concepts if concept)
             negatives.append(self.for_rows(call, *((concept or spare).text for concept in concepts)))
             values = tuple(concept.strength if concept and step in self.window else 0.0 for concept in concepts)
             if values not in call.memo:  # copying to a GPU waits for it, so do it once
-                call.memo[values] = prompt.new_tensor(values, dtype=wide(prompt.dtype)).view(-1, 1, 1, 1)
-            strengths.append(call.memo[values])
+                strength = prompt.new_tensor(values, dtype=wide(prompt.dtype)).view(-1, 1, 1, 1)
+                call.memo[values] = strength, strength if self.mask is None else strength * self.mask
+            strengths.append(call.memo[values][0])
+            masked.append(call.memo[values][1])
         negatives += [self.for_rows(call, *[key] * len(rows)) for key in self.anchors]
         gates = []
         if self.settings.method.anchors:
             measured = [self.gates.for_call(tuple(flags), strengths)[x] for x in self.slots if step in self.window]
             gates = measured or gates_for(strengths, blocks=0)
-        return negatives, Guidance(self.settings.method, strengths, step, self.timesteps[step], 0, self.mask, gates)
+        backend, now = chosen_backend(self.view.attentions()[0].processor), self.timesteps[step]
+        return negatives, Guidance(self.settings.method, masked, step, now, 0, gates, self.merge, backend)
 
     def for_rows(self, call: Call, *keys: str | Embeddings) -> list[tuple[Embeddings, Text]]:
         texts = [self.texts[key] for key in keys]
         if self.thins:
-            texts = call.memo[keys] = call.memo.get(keys) or thinned(texts)
+            texts = self.thinned[keys] = self.thinned.get(keys) or thinned(texts)
         return [(self.embeddings[key], text) for key, text in zip(keys, texts, strict=True)]
 
-    def words(self, call: Call) -> Words | None:
-        return self.ends.words(self.view.prompt_embeds(call.inputs)) if self.ends else None
-
     def two_streams(self, call: Call, negatives: Negatives, guidance: Guidance) -> tuple[Any, Core]:
-        return two_branch_forward(self.view, call, negatives, guidance, self.words(call))
+        return two_branch_forward(self.view, call, negatives, guidance, self.prompts.whole(call).words)
 
     def one_stream(self, call: Call, negatives: Negatives, guidance: Guidance) -> tuple[Any, Core]:
-        view, length = self.view, self.view.prompt_length(call.inputs)
-        texts = [[text for _, text in rows] for rows in negatives]
+        view, alone = self.view, not self.patched and not has_foreign_options(call.inputs)
+        inputs, prompt = self.prompts.for_step(call, alone)
+        texts, cached = [[text for _, text in rows] for rows in negatives], view.family.attention == "cached"
+        if (key := (len(texts), *(id(text) for rows in texts for text in rows))) not in self.packed:
+            self.packed[key] = keys_by_block(texts) if cached else pack(texts, self.multiple)
         core: Core
         with call.patches as patches:
-            if view.family.attention == "cached":
-                key = "keys", len(texts)
-                call.memo[key] = call.memo.get(key) or keys_by_block(texts)
-                core = CachedKeys(call.memo[key], guidance, length)
+            if cached:
+                core = CachedKeys(self.packed[key], guidance, prompt.shape.length)
             else:
-                multiple = COMPILED_LENGTHS if self.compiled else 1
-                core = Stream(texts, guidance, view.adapter.text_first, length, self.words(call), multiple)
+                core = Stream(self.packed[key], prompt, guidance, view.adapter.text_first, alone)
                 attach(core, view, patches, self.traced)
-                if norms := view.text_norms():
+                if norms := [(norm, norm.linear) for norm in view.text_norms()]:
                     pooled: list[list[Any]] = [[row.pooled_prompt_embeds for row, _ in rows] for rows in negatives]
                     modulation = Modulation([torch.cat(rows) for rows in pooled], core.layout, bool(self.compiled))
-                    modulation.attach(view.transformer.time_text_embed, norms, patches)
+                    modulation.attach(view.transformer.time_text_embed.text_embedder, norms, patches)
             replace_cores(view.attentions(), core, patches)
             keep_graphs_apart(self.compiled, patches)
             if self.untried and self.traced:  # a traced model cannot tell which of its blocks missed us
                 patches.uncompile(view.pipe.transformer)
-                return uncompiled(call.forward)(**call.inputs), core
-            return call.forward(**call.inputs), core
+                return uncompiled(call.forward)(**inputs), core
+            return call.forward(**inputs), core
 
 
 def count_prompts(request: dict[str, Any]) -> int | None:

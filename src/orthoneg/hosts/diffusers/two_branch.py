@@ -10,7 +10,8 @@ from ...engine.outcome import Core
 from ...engine.patches import uncompiled
 from ...engine.texts import Text
 from ...errors import OrthonegError
-from ...guidance.attention import Guidance, Layout, Negative, Words
+from ...guidance.attention import Guidance
+from ...guidance.layout import Layout, TextShape, Words
 from ...guidance.two_streams import shared_attention, unshared_attention
 from .embeddings import Embeddings
 from .pipeline import Call, PipelineView
@@ -52,8 +53,8 @@ def two_branch_forward(
         if (first := inputs.get(name)) is not None:
             inputs[name] = torch.cat([first, *seconds.get(name, [first])])
     flags = [text.counted for _, text in negatives[0] if text.counted is not None]
-    shape = Negative(length, counted=torch.stack(flags)[:, None, :, None] if flags else None)
-    core = TwoBranches(Layout(view.adapter.text_first, length, [shape], words), guidance)
+    shape = TextShape(length, counted=torch.stack(flags)[:, None, :, None] if flags else None)
+    core = TwoBranches(Layout(view.adapter.text_first, TextShape(length), [shape], words), guidance)
     with call.patches as patches:
         patches.uncompile(view.pipe.transformer)
         replace_cores(view.attentions(), core, patches)

@@ -1,0 +1,57 @@
+"""The prompt's padding, which a guided step folds or drops as it does the negative's."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..guidance.folding import FOLDED_DTYPES, distinct
+from ..guidance.kernels import MASKED
+from ..guidance.layout import TextShape, Words
+from .texts import Text, batch, select_words
+
+
+class Prompt(NamedTuple):
+    tokens: Tensor  # (batch, length, features), as the model takes them
+    shape: TextShape
+    words: Words | None
+    valid: Tensor | None = None  # (batch, length), false where a row is only filled up; None if none is
+
+
+def shortened(
+    tokens: Tensor,
+    *,
+    fold: bool,
+    drop: bool = False,
+    mask: Tensor | None = None,
+    ends: Tensor | None = None,
+    whole: int = 0,
+    multiple: int = 1,
+) -> Prompt:
+    """Its shape stands in for the `mask`, which is (batch, length), and is added to the scores unless it is boolean.
+
+    Folding needs tokens with no positions, and a model that only projects them before its joint blocks. It spares the
+    first `whole` tokens, and those up to the `ends`. Where nothing marks the padding, it spares all that are distinct.
+    """
+    texts: list[Text] = []
+    for row, own in enumerate(tokens):
+        marks = [x[row] for x in (mask, ends) if x is not None]
+        if row and all(torch.equal(x[row], x[row - 1]) for x in (tokens, mask, ends) if x is not None):
+            texts.append(texts[-1])
+            continue
+        text = Text(own, real=marks[0].bool() if marks else None)
+        if mask is not None and mask.dtype == torch.bool:
+            text = Text(own[mask[row]]) if drop else replace(text, bias=text.key_bias().masked_fill(~mask[row], MASKED))
+        elif fold and own.dtype in FOLDED_DTYPES:
+            kept = distinct(own) if text.real is None else text.real.clone()
+            kept[:whole] = True
+            text = text.folded(kept)
+        text = text.with_mask_as_bias() if mask is not None and mask.dtype != torch.bool else text
+        texts.append(text if ends is None else replace(text, counted=text.real))
+    longest = max(len(text.tokens) for text in texts)
+    packed, shape = batch(texts, multiple if longest + -longest % multiple <= tokens.shape[1] else 1)
+    words = None if shape.counted is None else select_words(shape.counted[:, 0, :, 0])
+    filled = shape.bias is not None and bool((shape.bias <= MASKED).any())
+    valid = shape.bias[:, 0, 0] > MASKED if shape.bias is not None and filled else None
+    return Prompt(packed, replace(shape, counted=None), words, valid)
