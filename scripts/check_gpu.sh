@@ -12,8 +12,9 @@ status=0
 mapfile -t marked < <(grep -l mark.gpu tests/test_*.py) # the other files import packages that these do not need
 python3 -m pytest --quiet -m gpu "${marked[@]}" || status=1
 python3 -m orthoneg check --model demo --device cuda --dtype bfloat16 || status=1
-python3 -m orthoneg speed
+python3 -m orthoneg speed --form default --form fused --form exact --form cfg
 python3 -m orthoneg speed --size 512x512 --text-length 256
 python3 -m orthoneg speed --compile
-python3 -m orthoneg speed --family flux2
+python3 -m orthoneg speed --family flux2 --form default --form fused
+python3 -m orthoneg speed --family z-image --form default --form fused
 exit $status

@@ -10,7 +10,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import assert_matches
+from reference import STRONG, assert_matches
 from tiny import FAMILIES, flux1
 
 import orthoneg
@@ -221,6 +221,22 @@ def test_the_anchored_rule_thins_padding_that_has_positions(name):
     full, short = (draw(tiny, pipe, negatives, scenes, exact, **options)[1] for exact in (True, False))
     assert full == 3 * 512
     assert short <= 512 + 2 * 64
+
+
+@pytest.mark.parametrize("name", ["flux2-klein", "flux3"])
+def test_only_the_padding_that_thinning_keeps_is_encoded(name, monkeypatch):
+    monkeypatch.setattr("orthoneg.hosts.diffusers.negatives.FOLDED_DTYPES", (torch.float32,))
+    monkeypatch.setattr(texts, "FOLDED_DTYPES", (torch.float32,))
+    tiny, lengths, options = FAMILIES[name], [], {"max_sequence_length": 512}
+    pipe = tiny.build()
+    pipe.text_encoder.get_input_embeddings().register_forward_hook(lambda _, args, __: lengths.append(args[0].shape[1]))
+    with orthoneg.suppress(pipe, "bathtub", strength=STRONG):
+        got = tiny.draw(pipe, **options)
+    layers = {"hidden_states_layers": (1, 2)} if tiny.modular else {}
+    negative, blank = (orthoneg.encode(pipe, text, **options, **layers) for text in ("bathtub", ""))
+    assert max(lengths[1:3]) <= 32 < lengths[0] == lengths[3] == lengths[4]
+    with orthoneg.suppress(pipe, negative, strength=STRONG, blank=blank):
+        assert_matches(got, tiny.draw(pipe, **options))
 
 
 @pytest.mark.parametrize("side", [1, -1], ids=["right", "left"])

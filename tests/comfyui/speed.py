@@ -1,46 +1,68 @@
-"""Times the node beside the unpatched model, in turns: FLUX's width, 1024², bfloat16, random weights, on a CPU.
+"""Times the node beside the unpatched model, in turns: FLUX's width, bfloat16, random weights, flan-t5-base's texts.
 
 python tests/comfyui/speed.py [--fp8]
 """
 
+import argparse
 import statistics
-import sys
 import time
+from functools import partial
+from importlib import import_module
 
 import host
 import torch
 from small_models import build, text
 
-ROUNDS = 5
 WIDE = {"hidden_size": 3072, "num_heads": 24, "axes_dim": [16, 56, 56], "mlp_ratio": 4.0, "depth": 1}
+BLOCKS = 3
+PROMPT = "A bright bathroom in an old house, with a tiled floor, a round mirror and a small window on the garden"
 
 
-@torch.inference_mode()
-def main():
+@torch.no_grad()
+def main(fp8, side, steps, batch, rounds, negative):
     nodes = host.start()
-    stored = torch.float8_e4m3fn if "--fp8" in sys.argv else None
+    node = nodes.NODE_CLASS_MAPPINGS["OrthogonalNegativeGuidance"]
+    package = node.__module__.removesuffix(".hosts.comfyui.node")
+    counting, texts = (import_module(f"{package}.bench.speed.{name}") for name in ("counting", "texts"))
+    stored, encoder = torch.float8_e4m3fn if fp8 else None, texts.RealEncoder("google/flan-t5-base", torch.float32)
     model = build("Flux", torch.bfloat16, stored, context_in_dim=4096, vec_in_dim=768, **WIDE)
-    positive, [(tokens, options)] = text(1, 256, 4096, 768), text(2, 35, 4096, 768)
-    places = torch.arange(256)
-    negative = [[tokens[:, torch.where(places < 3, places, 3 + places % 32)], options]]  # folds to 48 tokens
-    (guided,) = nodes.NODE_CLASS_MAPPINGS["OrthogonalNegativeGuidance"]().patch(model, negative, 4, 0)
+    positive, negative = ([[encoder(x, 256, 4096)[0][None], text(len(x), 1, 1, 768)[0][1]]] for x in (PROMPT, negative))
+    (guided,) = node().patch(model, negative, 4, 0)
 
-    def step(model):
-        start, latent = time.perf_counter(), {"samples": torch.zeros(1, 16, 128, 128)}
-        nodes.KSampler().sample(model, 0, 1, 1.0, "euler", "simple", positive, positive, latent)
+    def sample(model, steps=steps):
+        start, latent = time.perf_counter(), {"samples": torch.zeros(batch, 16, side // 8, side // 8)}
+        nodes.KSampler().sample(model, 0, steps, 1.0, "euler", "simple", positive, positive, latent)
         return time.perf_counter() - start
 
-    step(guided)
+    def counted(model):
+        def wrapper(apply, call):
+            step = partial(apply, call["input"], call["timestep"], **call["c"])
+            output = step()  # prepares the texts, which fake tensors cannot
+            counts.append(counting.count(step, model.model))
+            return output
+
+        counts, model = [], model.clone()
+        model.set_model_unet_function_wrapper(wrapper)
+        sample(model, 1)
+        return counts[0]
+
+    stock = counted(model)
+    added = counted(guided) - stock
+    print(f"on CUDA, for each block: {added.operations / BLOCKS:+.1f} operations, {added.bytes / BLOCKS / 1e9:+.2f} GB")
+    print(f"weights ÷ plain {1 + added.weights / stock.weights:.2f}; {added.waits:+} waits a step")
     pairs = []
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         way = -1 if turn % 2 else 1
-        pairs.append([step(one) for one in (model, guided)[::way]][::way])
+        pairs.append([sample(one) for one in (model, guided)[::way]][::way])
     ratios = [with_node / plain for plain, with_node in pairs]
-    plain = statistics.median(pair[0] for pair in pairs)
-    print(
-        f"plain {plain:.2f} s; guided ÷ plain {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
-    )
+    plain, ratio = statistics.median(pair[0] for pair in pairs), statistics.median(ratios)
+    print(f"plain {plain:.2f} s; guided ÷ plain {ratio:.3f} ({min(ratios):.3f} to {max(ratios):.3f})")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--fp8", action="store_true")
+    parser.add_argument("--negative", default="bathtub")
+    for name, default in {"side": 1024, "steps": 1, "batch": 1, "rounds": 5}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    main(**vars(parser.parse_args()))

@@ -8,7 +8,7 @@ import click
 from ..generate.request import Request
 from .bench import FOLDER
 from .options import judge_options, loading_options, sampling_options, take_judge, take_load_options
-from .reporting import show_table
+from .reporting import flag_of, show_table
 
 
 @click.command()
@@ -30,6 +30,8 @@ def calibrate(model: str | None, out: Path | None, scenarios: str | None, pictur
     chosen, table, sheet = runner.calibrate(options)
     marks = table["chosen"].map({True: "<-", False: ""})
     show_table(table.assign(strength=table["strength"].map("{:g}".format), chosen=marks), digits=1)
-    keywords = ", ".join(f"{name}={value!r}" for name, value in chosen._asdict().items() if value is not None)
+    settings = {name: value for name, value in chosen._asdict().items() if value is not None}
+    keywords = ", ".join(f"{name}={value!r}" for name, value in settings.items())
+    flags = (f"{flag_of(name)} {value if isinstance(value, str) else f'{value:g}'}" for name, value in settings.items())
     click.echo(f"\nContact sheet: {sheet}\nIn Python: orthoneg.suppress(pipe, negative, {keywords})")
-    click.echo(f"Use: {chosen.options}")
+    click.echo(f"Use: {' '.join(flags)}")

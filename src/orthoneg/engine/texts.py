@@ -55,19 +55,25 @@ class Text:
         return self.tokens.new_zeros(len(self.tokens), dtype=wide(self.tokens.dtype))
 
 
+def sampled(real: Tensor) -> tuple[Tensor, list[int]] | None:
+    """The places of the real tokens and of evenly spaced others, and how many each stands for; if that saves enough."""
+    words, padding = real.nonzero()[:, 0], (~real).nonzero()[:, 0]
+    samples = LEAST_SAMPLES + -(len(words) + LEAST_SAMPLES) % BUCKET
+    if len(words) + samples > WORTHWHILE * len(real):
+        return None
+    runs = padding.tensor_split(samples)
+    places = torch.cat([words, torch.stack([run[len(run) // 2] for run in runs])])
+    return places, [1] * len(words) + [len(run) for run in runs]
+
+
 def thinned(texts: list[Text]) -> list[Text]:
     """For padding that has positions: evenly spaced tokens stand for the rest. All rows keep the same places."""
     flags = [text.real for text in texts if text.real is not None and len(text.real) == len(texts[0].tokens)]
     if len(flags) < len(texts) or texts[0].tokens.dtype not in FOLDED_DTYPES:
         return texts
-    real = torch.stack(flags).any(0)
-    words, padding = real.nonzero()[:, 0], (~real).nonzero()[:, 0]
-    samples = LEAST_SAMPLES + -(len(words) + LEAST_SAMPLES) % BUCKET
-    if len(words) + samples > WORTHWHILE * len(real):
+    if (found := sampled(torch.stack(flags).any(0))) is None:
         return texts
-    runs = padding.tensor_split(samples)
-    places = torch.cat([words, torch.stack([run[len(run) // 2] for run in runs])])
-    bias = texts[0].key_bias().new_tensor([1] * len(words) + [len(run) for run in runs]).log()
+    places, bias = found[0], texts[0].key_bias().new_tensor(found[1]).log()
     return [Text(text.tokens[places], tuple(table[places] for table in text.positions), bias=bias) for text in texts]
 
 

@@ -109,9 +109,7 @@ def calibrate_in(
     ]  # fmt: skip
     table, sheet = pd.DataFrame(rows), folder.path / "contact-sheet.png"
     titles: dict[Candidate | None, str] = {None: "plain, above each negative"}
-    titles |= {
-        one: "CHOSEN: " * (one == chosen) + one.options for one in [chosen, *sorted(results, key=lambda x: x[:3])]
-    }
+    titles |= {one: "CHOSEN: " * (one == chosen) + one.label for one in [chosen, *sorted(results, key=lambda x: x[:3])]}
     folder.write(folder.path / "results.csv", table.to_csv(index=False, float_format="%.4g").encode())
     folder.write(sheet, contact_sheet(trials, baseline, titles))
     return Outcome(chosen, table, sheet)

@@ -15,9 +15,9 @@ class Candidate(NamedTuple):
     end_step: int | None = None
 
     @property
-    def options(self) -> str:
-        end = "" if self.end_step is None else f" --end-step {self.end_step}"
-        return f"--method {self.method} --strength {self.strength:g} --start-step {self.start_step}{end}"
+    def label(self) -> str:
+        end = "" if self.end_step is None else f" until {self.end_step}"
+        return f"{self.method} at {self.strength:g}, from step {self.start_step}{end}"
 
     @property
     def folder(self) -> str:

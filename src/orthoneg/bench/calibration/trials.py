@@ -94,7 +94,7 @@ class Trials:
         return found
 
     def measure(self, baseline: Baseline, candidate: Candidate) -> Result:
-        with tqdm(total=len(baseline), desc=candidate.options, unit="picture") as bar:
+        with tqdm(total=len(baseline), desc=candidate.label, unit="picture") as bar:
             tries = self.run(candidate, list(baseline), baseline, bar)
         gone = [not attempt.present for attempt in tries.values()]
         whole = [not is_harmed(attempt, baseline[case], LEAST_SCORE) for case, attempt in tries.items()]

@@ -86,7 +86,7 @@ def check(model: Model, settings: Resolved) -> Findings:
         stock, default = done(stock), done(default)
 
     effect = (literal - plain).norm()
-    whole, folded = (len(run.texts[negative].tokens) for run, _ in runs)
+    whole, folded = (len(run.negatives.texts[negative].tokens) for run, _ in runs)
     kernels = [kernel_name(device, branches.dtype, branches.features, unmasked) for unmasked in (True, False)]
     return Findings(
         float((exact - literal).norm() / effect),

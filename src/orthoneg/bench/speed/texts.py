@@ -32,7 +32,7 @@ class RealEncoder:
             self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
             model = transformers.AutoModel.from_pretrained(name, dtype=dtype)
         except (OSError, ValueError) as error:
-            raise OrthonegError(f"cannot load {name}: {first_line(error)}", "--encoder") from error
+            raise OrthonegError(f"cannot load {name}: {first_line(error)}", "encoder") from error
         self.sees_padding = model.config.is_encoder_decoder  # as T5 does in FLUX.1 and SD3
         self.model = model.get_encoder() if self.sees_padding else model
 

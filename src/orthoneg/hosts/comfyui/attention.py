@@ -38,10 +38,7 @@ class GuidedBlocks:
         stream, name = self.stream, "txt" if "txt" in arguments else "img"
         given = arguments | {name: stream.join(arguments[name], arguments["img"].shape[1] * (name == "txt"))}
         if stream.positions:
-            table = arguments["pe"]  # a layer's comes as a new view each time
-            given["pe"] = stream.with_positions(
-                table if table._base is None else table._base, lambda: self.extended(table)
-            )
+            given["pe"] = stream.with_positions(arguments["pe"], partial(self.extended, arguments["pe"]))
         options = dict(arguments["transformer_options"])
         options[OVERRIDE] = partial(self.override, options.get(OVERRIDE))
         if "img_slice" in options:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import nn
+
 from ...engine.patches import Inputs
 from .attention import OVERRIDE, backend_of
 
@@ -21,7 +23,7 @@ def is_alone(network: Any, options: Inputs, conds: Inputs) -> bool:
 
 
 def is_patched(network: Any) -> bool:
-    blocks = [block for part in network.children() if hasattr(part, "__len__") for block in part]
+    blocks = [block for part in network.children() if isinstance(part, nn.ModuleList) for block in part]
     return any(
         name.lstrip("_").startswith("forward") and callable(x)
         for m in (network, *blocks)

@@ -9,18 +9,20 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from ...engine.patches import Inputs
+from ...engine.patches import Inputs, Patches
 from ...errors import OrthonegError, TruncationWarning
 from ...families.base import Encoded
 from ...families.tokens import own_copy
 from .embeddings import Embeddings
 from .pipeline import Call, PipelineView
+from .sampled_padding import SampledPadding
 
 # The arguments of `encode_prompt` that say how to encode, as against what.
 OPTIONS = (
     *("device", "max_sequence_length", "lora_scale", "clip_skip", "image"),
     *("text_encoder_out_layers", "hidden_states_layers", "pad_multiple"),
 )
+THINNED = "orthoneg_thinned"  # an option of ours: only the padding that thinning keeps need be right
 TOKENIZER_SETTINGS = (
     *("name_or_path", "chat_template", "model_max_length"),
     *("padding_side", "truncation_side", "pad_token"),
@@ -65,8 +67,8 @@ def cached_encoding(view: PipelineView, text: str, options: Inputs, memo: Inputs
             f"cannot encode {text[:30]!r}: the pipeline has no {missing}. "
             "Call orthoneg.encode(pipe, text) while it has, and pass the result in place of the text."
         )
-    if options.get("image") is not None or not set(options) <= set(OPTIONS):
-        return view.adapter.encode(view.pipe, text, options)
+    if options.get("image") is not None or not set(options) <= {*OPTIONS, THINNED}:
+        return new_encoding(view, text, options)
     templates = {name: value for name, value in vars(view.pipe).items() if isinstance(value, str | int | tuple)}
     settings = [value for name, value in templates.items() if not name.startswith("_")]
     autocast = [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda")]
@@ -83,13 +85,20 @@ def cached_encoding(view: PipelineView, text: str, options: Inputs, memo: Inputs
         cache = CACHES.setdefault(parts["text_encoder"], OrderedDict())
         found = cache.pop(key, None)
     if found is None:
-        encoded = view.adapter.encode(view.pipe, text, options)
+        encoded = new_encoding(view, text, options)
         found = copied(encoded, torch.device("cpu")), encoded.tokens.device
     with CACHES_LOCK:
         cache[key] = found
         while len(cache) > CACHED_TEXTS or sum(x.tokens.nbytes for x, _ in cache.values()) > CACHED_BYTES:
             cache.popitem(last=False)
     return copied(*found)
+
+
+def new_encoding(view: PipelineView, text: str, options: Inputs) -> Encoded:
+    with Patches() as patches:
+        if options.get(THINNED):
+            SampledPadding(view.pipe.text_encoder, patches)
+        return view.adapter.encode(view.pipe, text, {name: x for name, x in options.items() if name != THINNED})
 
 
 def copied(encoded: Encoded, device: torch.device) -> Encoded:

@@ -1,6 +1,5 @@
 """One call of a pipeline: its schedule, its negatives, and which calls of the transformer to guide."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,8 +8,7 @@ from ...engine.gating import Gates
 from ...engine.modulation import Modulation
 from ...engine.outcome import Core, Outcome
 from ...engine.patches import compiled_parts, uncompiled, uses_inductor
-from ...engine.stream import CachedKeys, Stream, keys_by_block
-from ...engine.texts import Text, pack, thinned
+from ...engine.stream import CachedKeys, Stream
 from ...errors import OrthonegError
 from ...guidance.attention import Guidance
 from ...guidance.fusing import Merge, eager, fused
@@ -18,21 +16,18 @@ from ...guidance.gates import gates_for
 from ...guidance.kernels import wide
 from ...guidance.settings import Settings
 from .backends import chosen_backend
-from .blocks import attach, prepare
+from .blocks import attach
 from .compatibility import has_foreign_options, has_foreign_processor, is_patched, step_cache
 from .compiling import keep_graphs_apart
 from .concepts import Concepts, words_of
-from .embeddings import Embeddings
-from .encoding import encode_text, options_of
 from .masks import token_weights
+from .negatives import Negatives, Rows
 from .pipeline import Call, PipelineView
 from .processor import replace_cores
 from .prompt import Prompts
 from .two_branch import two_branch_forward
 
 COMPILED_LENGTHS = 64  # a compiled model gets texts padded to a multiple of this, so that few shapes occur
-
-Negatives = list[list[tuple[Embeddings, Text]]]  # for each concept, one for each row
 
 
 def current_step(scheduler: Any) -> int:
@@ -73,34 +68,14 @@ class Run:
         shorten = method.folds and not settings.exact and all(self.rows)  # a picture without a negative stays as it is
         self.prompts = Prompts(view, call, shorten, self.multiple)
 
-        prompt, options = view.prompt_embeds(call.inputs), options_of(view, call)
-        self.embeddings: dict[str | Embeddings, Embeddings] = {}
         self.anchors = [*[concepts.blank] * method.anchors, *concepts.keep]
-        for text in dict.fromkeys([*(concept.text for row in self.rows for concept in row), *self.anchors]):
-            embeddings = encode_text(view, text, options, method.padded, call.memo) if isinstance(text, str) else text
-            if embeddings.prompt_embeds.shape[2:] != prompt.shape[2:]:
-                raise OrthonegError(
-                    f"the negative's tokens have the shape {tuple(embeddings.prompt_embeds.shape[2:])}, "
-                    f"but the prompt's have {tuple(prompt.shape[2:])}"
-                )
-            padded = method.padded or view.family.padding == "kept"
-            self.embeddings[text] = embeddings.like(prompt) if padded else embeddings.like(prompt).unpadded()
-        self.texts, self.mask = self.prepare(call), None
-        self.thinned: dict[tuple[str | Embeddings, ...], list[Text]] = {}
-        self.packed: dict[tuple[int, ...], Any] = {}  # by the ids of the texts
-        # Each concept of a list would else cost as much as a whole padded prompt.
-        self.thins = method.anchors and view.family.padding == "kept" and not settings.exact
+        keys = [*(concept.text for row in self.rows for concept in row), *self.anchors]
+        self.negatives, self.mask = Negatives(view, keys, settings, call), None
         self.gates = Gates([len(row) for row in self.rows], len(view.blocks()))
         if settings.mask is not None:
             grids = view.adapter.grids(call.inputs)
             tokens = view.family.padded(sum(height * width for height, width in grids))
-            self.mask = token_weights(settings.mask, grids, tokens).to(prompt.device)
-
-    def prepare(self, call: Call) -> dict[str | Embeddings, Text]:
-        method = self.settings.method
-        fold = method.folds and not self.settings.exact
-        texts = {key: prepare(self.view, call, embeddings, fold) for key, embeddings in self.embeddings.items()}
-        return texts if method.end_tokens else {key: replace(text, counted=None) for key, text in texts.items()}
+            self.mask = token_weights(settings.mask, grids, tokens).to(view.prompt_embeds(call.inputs).device)
 
     def forward(self, call: Call, step: int) -> Any:
         view, guided = self.view, step in self.window
@@ -112,7 +87,7 @@ class Run:
         ):
             return call.forward(**call.inputs)
         if view.adapter.varies_by_step(view.transformer.config):
-            self.texts, self.packed, self.thinned = self.prepare(call), {}, {}
+            self.negatives.prepare(call)
         forward = self.one_stream if self.settings.method.shares_image else self.two_streams
         output, core = forward(call, *self.arrange(call, step))
         self.untried = False
@@ -131,7 +106,7 @@ class Run:
         pictures = zip(self.rows, self.gates.muted or (), strict=False)
         return [[words_of(row[slot].text) for slot in slots] for row, slots in pictures] or None
 
-    def arrange(self, call: Call, step: int) -> tuple[Negatives, Guidance]:
+    def arrange(self, call: Call, step: int) -> tuple[list[Rows], Guidance]:
         """For each concept, a negative and a strength for each row. A row without one borrows tokens, at strength 0."""
         flags, prompt = self.view.guided_rows(call), self.view.prompt_embeds(call.inputs)
         if sum(flags) != len(self.rows):
@@ -142,14 +117,14 @@ class Run:
         for slot in self.slots:
             concepts = [row[slot] if slot < len(row) else None for row in rows]
             spare = next(concept for concept in concepts if concept)
-            negatives.append(self.for_rows(call, *((concept or spare).text for concept in concepts)))
+            negatives.append(self.negatives.for_rows(*((concept or spare).text for concept in concepts)))
             values = tuple(concept.strength if concept and step in self.window else 0.0 for concept in concepts)
             if values not in call.memo:  # copying to a GPU waits for it, so do it once
                 strength = prompt.new_tensor(values, dtype=wide(prompt.dtype)).view(-1, 1, 1, 1)
                 call.memo[values] = strength, strength if self.mask is None else strength * self.mask
             strengths.append(call.memo[values][0])
             masked.append(call.memo[values][1])
-        negatives += [self.for_rows(call, *[key] * len(rows)) for key in self.anchors]
+        negatives += [self.negatives.for_rows(*[key] * len(rows)) for key in self.anchors]
         gates = []
         if self.settings.method.anchors:
             measured = [self.gates.for_call(tuple(flags), strengths)[x] for x in self.slots if step in self.window]
@@ -157,27 +132,19 @@ class Run:
         backend, now = chosen_backend(self.view.attentions()[0].processor), self.timesteps[step]
         return negatives, Guidance(self.settings.method, masked, step, now, 0, gates, self.merge, backend)
 
-    def for_rows(self, call: Call, *keys: str | Embeddings) -> list[tuple[Embeddings, Text]]:
-        texts = [self.texts[key] for key in keys]
-        if self.thins:
-            texts = self.thinned[keys] = self.thinned.get(keys) or thinned(texts)
-        return [(self.embeddings[key], text) for key, text in zip(keys, texts, strict=True)]
-
-    def two_streams(self, call: Call, negatives: Negatives, guidance: Guidance) -> tuple[Any, Core]:
+    def two_streams(self, call: Call, negatives: list[Rows], guidance: Guidance) -> tuple[Any, Core]:
         return two_branch_forward(self.view, call, negatives, guidance, self.prompts.whole(call).words)
 
-    def one_stream(self, call: Call, negatives: Negatives, guidance: Guidance) -> tuple[Any, Core]:
+    def one_stream(self, call: Call, negatives: list[Rows], guidance: Guidance) -> tuple[Any, Core]:
         view, alone = self.view, not self.patched and not has_foreign_options(call.inputs)
         inputs, prompt = self.prompts.for_step(call, alone)
-        texts, cached = [[text for _, text in rows] for rows in negatives], view.family.attention == "cached"
-        if (key := (len(texts), *(id(text) for rows in texts for text in rows))) not in self.packed:
-            self.packed[key] = keys_by_block(texts) if cached else pack(texts, self.multiple)
+        packed = self.negatives.packed(negatives, self.multiple)
         core: Core
         with call.patches as patches:
-            if cached:
-                core = CachedKeys(self.packed[key], guidance, prompt.shape.length)
+            if view.family.attention == "cached":
+                core = CachedKeys(packed, guidance, prompt.shape.length)
             else:
-                core = Stream(self.packed[key], prompt, guidance, view.adapter.text_first, alone)
+                core = Stream(packed, prompt, guidance, view.adapter.text_first, alone)
                 attach(core, view, patches, self.traced)
                 if norms := [(norm, norm.linear) for norm in view.text_norms()]:
                     pooled: list[list[Any]] = [[row.pooled_prompt_embeds for row, _ in rows] for rows in negatives]

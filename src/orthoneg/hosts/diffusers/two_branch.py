@@ -8,12 +8,11 @@ from torch import Tensor
 
 from ...engine.outcome import Core
 from ...engine.patches import uncompiled
-from ...engine.texts import Text
 from ...errors import OrthonegError
 from ...guidance.attention import Guidance
 from ...guidance.layout import Layout, TextShape, Words
 from ...guidance.two_streams import shared_attention, unshared_attention
-from .embeddings import Embeddings
+from .negatives import Rows
 from .pipeline import Call, PipelineView
 from .processor import replace_cores
 
@@ -34,7 +33,7 @@ class TwoBranches(Core):
 def two_branch_forward(
     view: PipelineView,
     call: Call,
-    negatives: list[list[tuple[Embeddings, Text]]],
+    negatives: list[Rows],
     guidance: Guidance,
     words: Words | None,
 ) -> tuple[Any, Core]:
