@@ -9,6 +9,7 @@ import click
 import numpy as np
 import torch
 
+from orthoneg.demo.world import SCENARIOS
 from tests.trained.measuring import NAMES, Subject, cases
 
 STRENGTHS = {"orthogonal": (1, 2, 3, 4, 6), "nag": (4, 8, 12, 20, 40), "cfg": (2, 3.5, 5, 8, 12)}
@@ -33,7 +34,18 @@ def main_table(subject, pictures):
         show(subject.name, f"{method} {strength or ''}", *target, unrelated[1], *listed, watermark[0])
 
 
+def by_chance(subject, pictures):
+    """Names an object that the plain picture has, though its scene does not imply it."""
+    many, usual = cases("target", 4 * pictures, FRESH_SEED), {scene.prompts[0]: scene.usual for scene, _ in SCENARIOS}
+    drawn = [(case, x) for case, plain in zip(many, subject.plain(many), strict=True) for x in plain.objects.values()]
+    todo = [case._replace(negative=x, target=x) for case, x in drawn if x not in usual[case.prompt]]
+    figures = *subject.measure(todo, "anchored", 6), *subject.measure(todo, "orthogonal", 4)
+    show(subject.name, f"{len(todo)} by chance", 0, *figures)
+
+
 def other_negatives(subject, pictures):
+    if subject.name == "demo":
+        by_chance(subject, pictures)
     for kind in () if subject.name == "demo" else ("blurry", "colour", "synonym", "pasted"):
         todo = cases(kind, pictures // 2, FRESH_SEED)
         show(
