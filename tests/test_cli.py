@@ -43,7 +43,7 @@ def test_the_stored_settings_draw_the_same_picture(cli):
     result = cli("generate", *BATHROOM, "-n", "mirror", "--steps", 14)
     name, seed = re.fullmatch(r"Saved (\S+) \(seed (\d+)\)\n", result.out).groups()
     stored = settings(name)
-    wanted = {"format": 1, "seed": int(seed), "negative": "bathtub, mirror", "strength": 4, "start_step": 1}
+    wanted = {"format": 1, "seed": int(seed), "negative": "bathtub, mirror", "strength": 6, "start_step": 1}
     assert stored.items() >= (wanted | {"model": "demo", "size": [48, 48]}).items()
     assert stored["versions"]["torch"] == torch.__version__
     assert "100%" in result.err

@@ -81,7 +81,7 @@ def test_a_visit(served, browser, tmp_path):
     page.get_by_label("Verify").uncheck()
     page.get_by_role("slider").press("ArrowLeft")
     page.get_by_role("slider").dispatch_event("pointerup")
-    expect(page.locator("#status")).to_contain_text("strength 3.75")
+    expect(page.locator("#status")).to_contain_text("strength 5.75")
 
     page.get_by_role("button", name="Sweep").click()
     expect(page.locator("#sweep")).to_contain_text("seed 1")

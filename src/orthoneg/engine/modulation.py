@@ -122,7 +122,8 @@ class Modulation:
 
     def add_vectors(self, module: nn.Module, args: tuple[Tensor, ...], kwargs: Inputs) -> Any:
         """The vector comes last. diffusers' modules take the sequence before it."""
-        *rest, vector = [*args, *kwargs.values()]
+        given: list[Tensor] = [*args, *kwargs.values()]
+        *rest, vector = given
         if rest:
             self.length = rest[0].shape[1]
         if self.length is None or self.offsets is None:

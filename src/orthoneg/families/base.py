@@ -88,6 +88,7 @@ class DiffusersAdapter:
     # `max_sequence_length` for a prompt of so many tokens, where a negative is padded as the prompt is
     sequence_length: Callable[[Any, int], int] | None = None
     encoder_sees_padding: bool = False
+    drops_padding: bool = False  # its pipeline encodes padding on the right, and then cuts it off
     prompt_ends: Callable[[Any, Inputs, int], list[list[bool]]] | None = None  # goes with `Family.end_tokens`
 
     # CFG. The unconditional side is a call that the pipeline names so, a step's second call, a half of the batch, or

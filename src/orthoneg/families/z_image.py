@@ -11,11 +11,8 @@ def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
     turn = pipe.tokenizer.apply_chat_template(
         [{"role": "user", "content": text}], tokenize=False, add_generation_prompt=True, enable_thinking=True
     )
-    needed = count(pipe, pipe.tokenizer, turn)
-    # The pipeline would encode 512 tokens, and then drop the padding, which no real token has seen.
-    options = options | {"max_sequence_length": min(needed, options.get("max_sequence_length", 512))}
     (tokens,), _ = pipe.encode_prompt(prompt=text, do_classifier_free_guidance=False, **options)
-    return Encoded(tokens[None], needed=needed, limit=len(tokens))
+    return Encoded(tokens[None], needed=count(pipe, pipe.tokenizer, turn), limit=len(tokens))
 
 
 def as_prompt(inputs: Inputs, tokens: Any) -> Inputs:
@@ -54,6 +51,7 @@ FAMILY = Family(
         pipelines=tuple(f"ZImage{kind}Pipeline" for kind in ("", "Img2Img", "Inpaint", "ControlNet")),
         refused={"ZImageOmniPipeline": "its text is interleaved with the condition images"},
         encode=encode,
+        drops_padding=True,
         cfg="second half",
         cfg_off=0,
         text="cap_feats",

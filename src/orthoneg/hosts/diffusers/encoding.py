@@ -96,8 +96,8 @@ def cached_encoding(view: PipelineView, text: str, options: Inputs, memo: Inputs
 
 def new_encoding(view: PipelineView, text: str, options: Inputs) -> Encoded:
     with Patches() as patches:
-        if options.get(THINNED):
-            SampledPadding(view.pipe.text_encoder, patches)
+        if options.get(THINNED) or view.adapter.drops_padding:
+            SampledPadding(view.pipe.text_encoder, patches, view.adapter.drops_padding)
         return view.adapter.encode(view.pipe, text, {name: x for name, x in options.items() if name != THINNED})
 
 

@@ -1,4 +1,4 @@
-"""Has a language model encode only the tokens that thinning keeps.
+"""Has a language model encode only the tokens that are kept: the real ones, and thinning's samples of the padding.
 
 No token attends to the padding, so a token of it comes out the same whichever others are there.
 """
@@ -16,8 +16,8 @@ from ...engine.texts import sampled
 class SampledPadding:
     """The rest of the padding gets its nearest sample. Other threads may use the encoder meanwhile."""
 
-    def __init__(self, encoder: nn.Module, patches: Patches) -> None:
-        self.thread = threading.get_ident()
+    def __init__(self, encoder: nn.Module, patches: Patches, dropped: bool) -> None:
+        self.thread, self.dropped = threading.get_ident(), dropped
         self.nearest: Tensor | None = None
         patches.before(encoder, self.pick, with_kwargs=True)
         patches.after(encoder, self.fill)
@@ -26,7 +26,8 @@ class SampledPadding:
         if threading.get_ident() != self.thread or not kwargs or kwargs.get("attention_mask") is None:
             return None
         real = kwargs["attention_mask"][0].bool()
-        if not real[0] or (found := sampled(real)) is None:  # padding on the left sees nothing, and has no set value
+        found = (real.nonzero()[:, 0], []) if self.dropped else sampled(real)
+        if not real[0] or found is None:  # padding on the left sees nothing, and has no set value
             return None
         places, every = found[0], torch.arange(len(real), device=real.device)
         padding = (every[:, None] - places).abs() + len(real) * (real[:, None] != real[places])
