@@ -43,6 +43,11 @@ def text_lengths(call):
     return [call["encoder_hidden_states"].shape[1]] * len(call["encoder_hidden_states"])
 
 
+def image_flags(call):
+    """Qwen-Image 2.1's sequence. Each of its text encoder's tokens of image becomes four."""
+    return torch.tensor([flag for flag in call["img_mask"][0].tolist() for _ in range(4 if flag else 1)])
+
+
 def moved(x, model, distance):
     """Move rotated queries or keys along the first axis, where the image's position follows the text's length."""
     theta = {"ZImageTransformer2DModel": 256.0, "QwenImage21Transformer2DModel": 1e4}.get(type(model).__name__)
@@ -60,8 +65,8 @@ def run_branch(model, forward, call, attention):
     waiting = []
 
     def core(query, key, value, attn_mask=None, **options):
-        # Qwen-Image 2.1 first attends its text alone.
-        if not waiting or key.shape[2] == max(text_lengths(call)):
+        # Qwen-Image 2.1 first attends its text and its references alone.
+        if not waiting or ("img_mask" in call and key.shape[2] < len(image_flags(call))):
             return stock_attention(query, key, value, attn_mask, **options)
         layer = waiting.pop()
         masks = [None] * len(query) if attn_mask is None else attn_mask.expand(len(query), -1, -1, -1)
@@ -168,6 +173,9 @@ class Step:
 
     def spans(self, call, row, keys):
         """Of the image and of the text. Z-Image fills shorter rows up at the end."""
+        if "img_mask" in call:
+            _, height, width = call["img_shapes"][0][-1]
+            return slice(-height * width, None), (~image_flags(call)).nonzero()[:, 0]
         text, image = text_lengths(call)[row], keys - max(text_lengths(call))
         if self.images_first:
             return slice(image), slice(image, image + text)
@@ -201,8 +209,9 @@ class Step:
                     text_lengths(call)[row] - text_lengths(self.call)[row],
                 )
                 q[:, image] = moved(shared.q[:, shared.image], self.model, distance)
-                k[:, image] = moved(shared.k[:, shared.image], self.model, distance)
-                v[:, image] = shared.v[:, shared.image]
+                own, theirs = map(image_flags, (call, self.call)) if "img_mask" in call else (image, shared.image)
+                k[:, own] = moved(shared.k[:, theirs], self.model, distance)
+                v[:, own] = shared.v[:, theirs]
             own = self.branches[concept, layer, row] = Branch(q, k, v, mask, image, text, counted(row))
             return own.z
 

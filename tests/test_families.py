@@ -70,6 +70,20 @@ def test_qwens_editors_equal_the_reference(tiny, zero_cond_t, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("method", ["orthogonal", "anchored"])
+@pytest.mark.parametrize("pictures", [1, 2])
+def test_qwen_image_21_edits_as_the_reference_does(method, pictures):
+    tiny = FAMILIES["qwen-image-2.1"]
+    pipe, alpha = tiny.build(), 3 if method == "orthogonal" else 3 * STRONG
+    options = {"image": [PICTURE, PICTURE.rotate(180)][:pictures], "output_resolution": 64, "cfg": True}
+    with orthoneg.suppress(pipe, "a red bathtub", strength=alpha, method=method):
+        got = tiny.draw(pipe, **options)
+    expected = literal(tiny, pipe, "A bathroom", {"a red bathtub": alpha}, method=method, **options)
+    assert_matches(got, expected, tiny.draw(pipe, **options))
+    with orthoneg.suppress(pipe, orthoneg.encode(pipe, "bathtub"), strength=3, method="orthogonal"):
+        assert (tiny.draw(pipe, **options) - tiny.draw(pipe, **options | {"use_kv_cache": False})).abs().max() < 1e-4
+
+
 def small_dimensions(tiny):
     """In place of the megapixel that the pipeline enlarges its picture to."""
     return lambda area, ratio: (64, 32) if "Plus" in tiny.pipeline else (64, 32, None)

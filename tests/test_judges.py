@@ -58,6 +58,7 @@ def scripted(model, tokenizer, text):
         place[0] = 0 if keywords["input_ids"].shape[1] > 1 else place[0] + 1
         output.logits[0, -1, script[min(place[0], len(script) - 1)]] = 1000
 
+    model.generation_config.eos_token_id = tokenizer.eos_token_id
     model.register_forward_hook(force, with_kwargs=True)
     return model
 

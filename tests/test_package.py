@@ -73,10 +73,13 @@ def test_no_folders_import_each_other():
         TopologicalSorter(inner | {("storage",): {("judge",)}, ("judge",): {("storage",)}}).prepare()
 
 
-@pytest.mark.parametrize("folder", ["guidance", "engine", "hosts/comfyui"])
-def test_what_comfyui_loads_needs_torch_alone(folder):
+@pytest.mark.parametrize(
+    ("folder", "comfyuis_own"),
+    [("guidance", ""), ("engine", ""), ("hosts/comfyui", "comfy comfy_execution nodes numpy PIL")],
+)
+def test_what_comfyui_loads_needs_nothing_installed(folder, comfyuis_own):
     names = {name[0] for file in (PACKAGE / folder).rglob("*.py") for name in imports(file)}
-    assert names - sys.stdlib_module_names == {"orthoneg", "torch"}
+    assert names - sys.stdlib_module_names == {"orthoneg", "torch", *comfyuis_own.split()}
 
 
 def test_the_commands_help_imports_nothing_heavy():

@@ -1,7 +1,6 @@
 """Each family as a real ComfyUI model, small and with random weights."""
 
-from types import SimpleNamespace
-
+import pytest
 import torch
 
 WIDTH = 16  # of the text
@@ -33,7 +32,20 @@ Z_IMAGE = {
     "axes_lens": [1536, 512, 512], "z_image_modulation": True, "time_scale": 1000.0, "pad_tokens_multiple": 32,
     "multiple_of": 8, "rope_theta": 256.0,
 }  # fmt: skip
-CONFIGS = {"Flux": FLUX, "Flux2": FLUX2, "Chroma": CHROMA, "SD3": SD3, "QwenImage": QWEN, "ZImage": Z_IMAGE}
+KREA2 = {
+    "image_model": "krea2", "features": 64, "tdim": 16, "txtdim": WIDTH // 2, "heads": 4, "kvheads": 2, "multiplier": 2,
+    "layers": 3, "txtlayers": 2, "txtheads": 2, "txtkvheads": 2,
+}  # fmt: skip
+QWEN21 = {key.replace("joint_attention", "context_in"): x for key, x in QWEN.items()} | {"image_model": "qwen_image21"}
+FLUX3 = {"image_model": "flux3", "hidden_size": 128, "num_heads": 1, "depth": 1, "depth_single_blocks": 3}
+CONFIGS = {
+    "Flux": FLUX, "Flux2": FLUX2, "Chroma": CHROMA, "SD3": SD3, "QwenImage": QWEN, "ZImage": Z_IMAGE, "Krea2": KREA2,
+    "QwenImage21": QWEN21, "Flux3": FLUX3,
+}  # fmt: skip
+LATENTS = {
+    "Flux2": (128, 3, 5), "Flux3": (128, 3, 5), "QwenImage21": (64, 3, 5), "QwenImage": (16, 1, 6, 10),
+    "Krea2": (16, 1, 6, 10),
+}  # fmt: skip
 
 
 def build(name, dtype=torch.float32, stored=None, **changes):
@@ -41,6 +53,8 @@ def build(name, dtype=torch.float32, stored=None, **changes):
     import comfy.supported_models
     from comfy.ldm.flux.model import FluxParams
 
+    if not hasattr(comfy.supported_models, name):
+        pytest.skip(f"this ComfyUI has no {name}")
     config = CONFIGS[name] | changes
     if "txt_ids_dims" not in FluxParams.__annotations__:  # before December 2025
         unknown = ("txt_ids_dims", "vec_in_dim" if name == "Chroma" else "")
@@ -48,6 +62,10 @@ def build(name, dtype=torch.float32, stored=None, **changes):
     kind = getattr(comfy.supported_models, name)(config)
     kind.set_inference_dtype(stored or dtype, dtype if stored else None)
     model = kind.get_model({})
+    if name == "Flux3":  # its text's width is no setting
+        model.diffusion_model.txt_in = type(model.diffusion_model.txt_in)(
+            WIDTH, config["hidden_size"], bias=False, dtype=dtype
+        )
     torch.manual_seed(0)
     for key, weight in model.diffusion_model.state_dict().items():  # ComfyUI leaves them uninitialised
         values = torch.empty(weight.shape).uniform_(-1, 1) * 1.5 / weight.shape[-1] ** 0.5
@@ -63,13 +81,17 @@ def text(seed, length, width=WIDTH, pooled=8, **options):
 
 
 def latent(name, batch=1):
-    shape = {"Flux2": (128, 3, 5), "QwenImage": (16, 1, 6, 10)}.get(name, (16, 6, 10))
-    return {"samples": torch.zeros(batch, *shape)}
+    return {"samples": torch.zeros(batch, *LATENTS.get(name, (16, 6, 10)))}
 
 
-def sd3_inputs():
-    """SD3's real tokenizer, and two texts of 3 and 1 words."""
-    from comfy.text_encoders.sd3_clip import SD3Tokenizer
+def reference_latents(name):
+    return [torch.ones_like(latent(name)["samples"][..., :4]).cumsum(-1).cumsum(1).sin()]
 
-    clip = SimpleNamespace(tokenize=SD3Tokenizer().tokenize_with_weights)
-    return {"clip": clip, "positive_text": "the small room", "negative_text": "table"}
+
+POSITIVE, NEGATIVE, UNCONDITIONAL = text(1, 7), text(2, 5), text(3, 7)
+SD3_TEXTS = {"positive_text": "the small room", "negative_text": "table"}
+
+
+def ends(words):
+    """SD3's counted keys. CLIP has a start and an end token, and T5 an end token."""
+    return torch.cat([torch.arange(77) < words + 2, torch.arange(77) < words + 1])

@@ -27,7 +27,7 @@ def main(fp8, side, steps, batch, rounds, negative):
     stored, encoder = torch.float8_e4m3fn if fp8 else None, texts.RealEncoder("google/flan-t5-base", torch.float32)
     model = build("Flux", torch.bfloat16, stored, context_in_dim=4096, vec_in_dim=768, **WIDE)
     positive, negative = ([[encoder(x, 256, 4096)[0][None], text(len(x), 1, 1, 768)[0][1]]] for x in (PROMPT, negative))
-    (guided,) = node().patch(model, negative, 4, 0)
+    (guided,) = node().patch(model, negative, 4, start_percent=0)
 
     def sample(model, steps=steps):
         start, latent = time.perf_counter(), {"samples": torch.zeros(batch, 16, side // 8, side // 8)}

@@ -1,109 +1,105 @@
-"""ComfyUI's real server on loopback, with this repository in its custom_nodes."""
+"""ComfyUI's real server on loopback, with the registry's archive in its custom_nodes."""
 
+import ast
 import json
-import socket
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import host
 import pytest
 import requests
+from encoders import Clip
 from reference import assert_matches
 from safetensors.torch import load_file
-from small_models import build, latent, text
+from small_models import build, ends
 from two_branches import literal
 
-# Stands in for the loaders, which would need real checkpoints.
-SOURCES = """
-from small_models import build, latent, text
-
-class SmallFlux:
-    RETURN_TYPES, FUNCTION = ("MODEL", "CONDITIONING", "CONDITIONING", "LATENT"), "make"
-    INPUT_TYPES = classmethod(lambda cls: {"required": {}})
-
-    def make(self):
-        return build("Flux"), text(1, 7), text(2, 5), latent("Flux")
-
-NODE_CLASS_MAPPINGS = {"SmallFlux": SmallFlux}
-"""
+WIDGETS = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
+TEMPLATES = sorted((host.ROOT / "example_workflows").glob("*.json"))
+STORED = sorted((host.ROOT / "tests/stored/workflows-1").glob("*.json"))
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    base = tmp_path_factory.mktemp("comfyui")
-    for name in ("custom_nodes", "user", "front"):
-        (base / name).mkdir()
-    (base / "custom_nodes/orthoneg").symlink_to(host.ROOT)
-    (base / "custom_nodes/sources.py").write_text(SOURCES)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    options = f"--cpu --listen 127.0.0.1 --port {port} --disable-api-nodes --disable-auto-launch".split()
-    options += [
-        "--base-directory",
-        base,
-        "--front-end-root",
-        base / "front",
-        "--database-url",
-        f"sqlite:///{base}/user/c.db",
-    ]
-    log = base / "log"
-    with (
-        log.open("w") as out,
-        subprocess.Popen([sys.executable, host.__file__, *options], stdout=out, stderr=out) as process,
-    ):
-        try:
-            for _ in range(600):
-                assert process.poll() is None, log.read_text()
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.2)
-            session = requests.Session()
-            session.trust_env = False
-            yield (
-                base,
-                lambda path, **post: session.request(
-                    "POST" if post else "GET", f"http://127.0.0.1:{port}/{path}", json=post or None
-                ).json(),
-            )
-        finally:
-            process.kill()
+    base, session = tmp_path_factory.mktemp("comfyui"), requests.Session()
+    session.trust_env = False
+    with host.serving(base, "small_loaders.py") as address:
+        yield (
+            base,
+            lambda path, **post: session.request("POST" if post else "GET", f"{address}/{path}", json=post or None),
+        )
 
 
-def test_an_api_workflow(server, nodes):
+def queued(server, name, prompt, negative, node):
     base, ask = server
-    guidance = {"model": ["1", 0], "negative": ["1", 2], "strength": -1, "start_percent": -1, "end_percent": 1}
     sampling = {"seed": 0, "steps": 2, "cfg": 1.0, "sampler_name": "euler", "scheduler": "simple", "denoise": 1.0}
-    links = {"model": ["2", 0], "positive": ["1", 1], "negative": ["1", 1], "latent_image": ["1", 3]}
-    workflow = {
-        "1": {"class_type": "SmallFlux", "inputs": {}},
-        "2": {"class_type": "OrthogonalNegativeGuidance", "inputs": guidance},
-        "3": {"class_type": "KSampler", "inputs": sampling | links},
-        "4": {"class_type": "SaveLatent", "inputs": {"samples": ["3", 0], "filename_prefix": "guided"}},
-    }
-    job = ask("prompt", prompt=workflow)["prompt_id"]
-    history = next(found for _ in range(600) if (found := ask(f"history/{job}")) or time.sleep(0.1))
+    links = {"model": ["4", 0], "positive": ["2", 0], "negative": ["2", 0], "latent_image": ["1", 2]}
+    own = {"clip": ["1", 1], "negative": negative, "strength": 1}
+    if node == "OrthogonalNegativeGuidance":
+        own = {"negative": ["3", 0], "strength": -1, "start_percent": -1, "end_percent": 1}
+    graph = [
+        ("SmallModel", {"name": name}),
+        *(("CLIPTextEncode", {"clip": ["1", 1], "text": text}) for text in (prompt, negative)),
+        (node, {"model": ["1", 0]} | own),
+        ("KSampler", sampling | links),
+        ("SaveLatent", {"samples": ["5", 0], "filename_prefix": "drawn"}),
+    ]
+    workflow = {str(key): {"class_type": kind, "inputs": inputs} for key, (kind, inputs) in enumerate(graph, 1)}
+    job = ask("prompt", prompt=workflow).json()["prompt_id"]
+    history = next(found for _ in range(600) if (found := ask(f"history/{job}").json()) or time.sleep(0.1))
     assert history[job]["status"]["status_str"] == "success", history
-    got = load_file(next((base / "output").glob("guided*.latent")))["latent_tensor"]
-
-    def draw(model):
-        return nodes.KSampler().sample(model, 0, 2, 1.0, "euler", "simple", text(1, 7), text(1, 7), latent("Flux"))[0][
-            "samples"
-        ]
-
-    model = build("Flux")
-    assert_matches(got, draw(literal(model, [(text(2, 5), 2)])), draw(model))
+    return load_file(max((base / "output").glob("drawn*.latent")))["latent_tensor"]
 
 
-@pytest.mark.parametrize("file", sorted((host.ROOT / "example_workflows").glob("*.json")), ids=lambda file: file.stem)
-def test_example_workflows(server, file):
-    _, ask = server
-    assert file.stem in ask("workflow_templates")["orthoneg"]
-    known, workflow = ask("object_info"), json.loads(Path(file).read_text())
-    graph = {node["id"]: node for node in workflow["nodes"]}
+@pytest.mark.parametrize("node", ["OrthogonalNegativeGuidance", "OrthonegNegativePrompt"])
+def test_sd3s_texts_are_read_from_the_workflow_that_is_running(server, draw, node):
+    model, clip = build("SD3"), Clip("SD3")
+    for prompt, words in (("the small room", 3), ("room", 1)):  # the second time, our node's output is cached
+        expected = draw(literal(model, [(clip("table"), 2)], counted=(ends(words), ends(1))), clip(prompt))
+        assert_matches(queued(server, "SD3", prompt, "table", node), expected, draw(model, clip(prompt)))
+
+
+@pytest.mark.parametrize("node", ["OrthogonalNegativeGuidance", "OrthonegNegativePrompt"])
+def test_an_empty_box_gives_the_plain_picture(server, draw, node):
+    assert_matches(queued(server, "Flux", "room", "", node), draw(build("Flux"), Clip("Flux")("room")))
+    assert "orthoneg: Off: the negative names nothing." in (server[0] / "log").read_text()
+
+
+def test_each_node_has_a_help_page(server):
+    known = server[1]("object_info").json()
+    ours = [name for name, node in known.items() if node["python_module"] == "custom_nodes.orthoneg"]
+    assert len(ours) == 4
+    for name in ours:
+        assert "## If nothing happens" in server[1](f"extensions/orthoneg/docs/{name}.md").text
+
+
+def test_the_archive_installs_nothing_and_has_nothing_that_the_registry_bans(server):
+    folder = server[0] / "custom_nodes/orthoneg"
+    assert all(line.startswith("#") for line in (folder / "requirements.txt").read_text().splitlines())
+    assert sum(file.stat().st_size for file in folder.rglob("*") if "__pycache__" not in str(file)) < 1e6
+    parts = [part for file in folder.rglob("*.py") for part in ast.walk(ast.parse(file.read_text()))]
+    assert not {getattr(part, field, None) for part in parts for field in ("id", "name", "module")} & {
+        "exec",
+        "eval",
+        "subprocess",
+    }
+
+
+@pytest.mark.parametrize("file", TEMPLATES, ids=lambda file: file.stem)
+def test_templates_have_a_thumbnail_a_note_and_links_to_their_models(server, file):
+    ask, graph = server[1], json.loads(file.read_text())["nodes"]
+    assert file.stem in ask("workflow_templates").json()["orthoneg"]
+    assert ask(f"api/workflow_templates/orthoneg/{file.stem}.jpg").content.startswith(b"\xff\xd8")
+    (note,) = (node["widgets_values"][0] for node in graph if node["type"] == "MarkdownNote")
+    for node in (node for node in graph if node["type"].endswith("Loader")):
+        models = node["properties"]["models"]
+        assert [x["name"] for x in models] == [x for x in node["widgets_values"] if x.endswith(".safetensors")]
+        assert all(x["url"].endswith(x["name"]) and x["url"] in note for x in models)
+
+
+@pytest.mark.parametrize("file", TEMPLATES + STORED, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_workflows_fit_the_nodes(server, file):
+    known, workflow = server[1]("object_info").json(), json.loads(file.read_text())
+    graph = {node["id"]: node for node in workflow["nodes"] if node["type"] != "MarkdownNote"}
     for number, source, output, target, slot, kind in workflow["links"]:
         inlet, inputs = graph[target]["inputs"][slot], known[graph[target]["type"]]["input"]
         assert known[graph[source]["type"]]["output"][output] == kind == inputs["required"][inlet["name"]][0]
@@ -111,13 +107,9 @@ def test_example_workflows(server, file):
         assert number in graph[source]["outputs"][output]["links"]
     for node in graph.values():
         required = known[node["type"]]["input"]["required"]
-        sockets = {
-            name
-            for name, (kind, *_) in required.items()
-            if kind in ("MODEL", "CLIP", "VAE", "CONDITIONING", "LATENT", "IMAGE")
-        }
+        sockets = {name for name, (kind, *_) in required.items() if isinstance(kind, str) and kind not in WIDGETS}
         assert sockets == {inlet["name"] for inlet in node["inputs"] if inlet["link"]}
         assert len(node["widgets_values"]) >= len(required) - len(sockets)
-    sampler = next(node for node in graph.values() if node["type"] == "KSampler")
+    sampler = next(node for node in graph.values() if node["type"] in ("KSampler", "CFGGuider"))
     feeding = next(link[1] for link in workflow["links"] if link[0] == sampler["inputs"][0]["link"])
-    assert graph[feeding]["type"] == "OrthogonalNegativeGuidance"
+    assert graph[feeding]["type"] == ("OrthogonalNegativeGuidance" if file in STORED else "OrthonegNegativePrompt")

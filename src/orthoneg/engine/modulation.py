@@ -5,6 +5,7 @@ the prompt's by an offset, and a block's linear layer takes them all as rows of 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -45,7 +46,7 @@ class PerToken:
     def dense(self) -> Tensor:
         """Under torch.compile this is fused away."""
         own = self.values[:, 1:]
-        own = own if torch.compiler.is_dynamo_compiling() else own.expand(-1, self.layout.extra, -1)
+        own = own.expand(-1, self.layout.extra, -1) if own.shape[1] == 1 else own
         usual = self.values[:, :1].expand(-1, self.length - own.shape[1], -1)
         return torch.cat([own, usual] if self.layout.text_first else [usual, own], 1)
 
@@ -73,6 +74,8 @@ class PerToken:
             return args[0].chunk(args[1], -1)
         if function in POINTWISE and not kwargs:
             return next(x for x in args if isinstance(x, cls)).apply(POINTWISE[function], *args)
+        if getattr(function, "__name__", "") == "adaln" and not kwargs:  # ComfyUI's fused norm, scale and shift
+            return args[1].apply(partial(fused_norm, function, args[3]), *args[:3])
         named = {key: written_out(x) for key, x in (kwargs or {}).items()}
         return function(*[written_out(x) for x in args], **named)
 
@@ -80,6 +83,10 @@ class PerToken:
         if name.startswith("_") or not hasattr(Tensor, name):
             raise AttributeError(name)
         return getattr(self.dense(), name)
+
+
+def fused_norm(function: Callable[..., Tensor], eps: float, *operands: Tensor, out: Tensor | None = None) -> Tensor:
+    return function(*operands, eps) if out is None else out.copy_(function(*operands, eps))
 
 
 def written_out(value: Any) -> Any:

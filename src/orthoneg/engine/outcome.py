@@ -51,4 +51,4 @@ class Outcome:
     def check(self) -> None:
         """After the last step."""
         if self.due and not self.acted:
-            raise OrthonegError("the negative could not act: a step cache skipped every guided step")
+            raise OrthonegError("the negative could not act: a step cache, or another patch, skipped every guided step")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,6 +29,7 @@ class Stream(Core):
         self.positions, self.guidance, self.text_first, self.alone = negatives.positions, guidance, text_first, alone
         self.layout = Layout(text_first, prompt.shape, negatives.shapes, prompt.words, device=self.tokens.device)
         self.total = 0  # tokens in the block that is running, if known
+        self.cached_keys = False  # whether keys without a query may follow the image's
         self.padded: Layout | None = None  # with the model's mask
         self.left: tuple[Tensor, Tensor] | None = None  # the host's part of the latest block's output, and all of it
         self.tables: tuple[Any, Any] = None, None
@@ -71,7 +72,8 @@ class Stream(Core):
 
     def is_joint(self, q: Tensor, k: Tensor) -> bool:
         texts = self.layout.prompt.length + self.layout.extra
-        return texts < q.shape[2] == k.shape[2] and self.total in (0, q.shape[2])
+        keys = min(q.shape[2], k.shape[2]) if self.cached_keys else k.shape[2]
+        return texts < q.shape[2] == keys and self.total in (0, q.shape[2])
 
     def attend(self, block: int, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
         layout = self.layout
@@ -91,21 +93,35 @@ def keys_by_block(negatives: list[list[Text]]) -> list[list[Keys]]:
     return [list(block) for block in zip(*concepts, strict=True)]
 
 
-class CachedKeys(Core):
-    """For text that never sees the image: the image's queries attend [P, I], with the negatives' keys beside them."""
+class Prefix(NamedTuple):
+    """All that comes before the picture, in a model whose text never sees the picture."""
 
-    def __init__(self, keys: list[list[Keys]], guidance: Guidance, prompt_length: int) -> None:
+    length: int
+    text: Tensor | None = None  # the places of the prompt's tokens, if references lie between them
+
+
+class CachedKeys(Core):
+    """The image's queries attend the prefix and the image, with the negatives' keys beside them."""
+
+    def __init__(self, keys: list[list[Keys]], guidance: Guidance, prefix: Prefix) -> None:
         super().__init__()
-        self.keys, self.guidance, self.prompt_length = keys, guidance, prompt_length
+        self.keys, self.guidance, self.prefix = keys, guidance, prefix
         self.waiting, self.missed = set(range(len(keys))), True
+        self.spans: tuple[slice | Tensor, slice | Tensor] | None = None
 
     def is_joint(self, q: Tensor, k: Tensor) -> bool:
-        return k.shape[2] - q.shape[2] == self.prompt_length
+        return k.shape[2] - q.shape[2] == self.prefix.length
+
+    def text_and_image(self, k: Tensor) -> tuple[slice | Tensor, slice | Tensor]:
+        if self.prefix.text is None:
+            return slice(self.prefix.length), slice(self.prefix.length, None)
+        image = torch.ones(k.shape[2], device="cpu").index_fill(0, self.prefix.text, 0).nonzero()[:, 0]
+        return self.prefix.text.to(k.device, non_blocking=True), image.to(k.device, non_blocking=True)
 
     def attend(self, block: int, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
         self.waiting.discard(block)
         self.missed = bool(self.waiting)
-        text, image = slice(self.prompt_length), slice(self.prompt_length, None)
+        text, image = self.spans = self.spans or self.text_and_image(k)
         seen = attend(q, k[:, :, image], v[:, :, image], None, scale, self.guidance.backend)
         prompt = Keys(k[:, :, text], v[:, :, text], None if mask is None else as_bias(mask[..., text], q.dtype))
         negatives = [Keys(x.k.to(q), x.v.to(q), x.bias) for x in self.keys[block]]

@@ -38,6 +38,7 @@ class Preset:
     source: str  # a Hub id
     pipeline: str
     steps: int
+    fixed_steps: bool = False  # its folder has the schedule, and its pipeline takes no other number
     guidance: float | None  # None: the model has no such setting
     text_length: int | None = 512
     img2img: str | None = None  # the pipeline that takes a picture
@@ -110,6 +111,7 @@ class DiffusersAdapter:
     # For "cached" attention: (tokens, blocks, k or v, heads, features). It is given the transformer, a function to
     # run that on the negative with more arguments and (module, hook) pairs, the call's arguments, and the negative.
     keys_and_values: Callable[[Any, Callable[..., Any], Inputs, "Tensor"], "Tensor"] | None = None
+    text_flags: Callable[[Inputs], "Tensor"] | None = None  # and which of the tokens before the picture are text
 
     # The joint blocks
     blocks: tuple[str, ...] = ("transformer_blocks",)
@@ -125,16 +127,38 @@ class DiffusersAdapter:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Blocks:
+    """One list of joint blocks in a ComfyUI model, and the names of a block's arguments."""
+
+    name: str
+    text: str = "x"  # holds the prompt, and the image too unless that is apart
+    image: str | None = None
+    output: int | str | None = None  # where the text is among the outputs, if there are several
+    positions: str = "pe"  # the rotary table
+    positional: tuple[str, ...] = ()  # the arguments' order, where the signature does not give it
+    # The arguments that count tokens, as they are once negatives of these lengths have joined
+    recount: Callable[[Inputs, list[int]], Inputs] = lambda arguments, lengths: {}
+    prompt_length: Callable[[Inputs], int | None] = lambda arguments: None  # where the model may have changed it
+
+
+@dataclass(frozen=True, kw_only=True)
 class ComfyUIAdapter:
     model: str  # the class of its BaseModel
     config: str | None = None  # and of that one's configuration, where other models share the first
     network: str  # the class of its diffusion model. Many others subclass these, so they must be exact.
-    layers: str | None = None  # the list of joint blocks, if the model has no block patches
+    blocks: tuple[Blocks, ...]
+    attention: str  # the name by which the blocks call ComfyUI's attention, with its module
+    text_first: bool = True
+    rotary_axis: int = 2  # of the tokens, in the table
+    patch: int = 2  # latent pixels along the side of a token
     # Each module that the pooled vector drives, with the one inside it that gives the shifts, scales and gates
     modulators: Callable[[Any], list[tuple[Any, Any]]] | None = None
     pooled_embedder: str = ""  # the module that embeds it
     masks: bool = False  # a CONDITIONING's attention mask marks padding that is not attended
-    refused_references: tuple[str | None, ...] = ()  # ways of adding reference latents
+    # What the text depends on as it reaches the joint blocks, beside itself
+    varies_by_size: bool = False
+    varies_by_step: Callable[[Any], bool] = lambda network: False
+    references: tuple[str, ...] = ()  # these of the model's arguments. The references then lie before the picture.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,10 @@
 """Chroma. diffusers passes its mask as numbers, so padding is not masked: scores between real tokens get 1 added."""
 
+from dataclasses import replace
 from typing import Any
 
-from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .base import APACHE, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .flux1 import COMFYUI
 from .tokens import count, fewer_ids, id_grids, whole_length, zero_ids
 
 
@@ -38,5 +40,5 @@ FAMILY = Family(
         shorter=lambda inputs, length, valid: fewer_ids(inputs, length, valid) | {"attention_mask": None},
         blocks=("transformer_blocks", "single_transformer_blocks"),
     ),
-    comfyui=ComfyUIAdapter(model="Chroma", network="Chroma"),
+    comfyui=replace(COMFYUI, model="Chroma", network="Chroma"),
 )

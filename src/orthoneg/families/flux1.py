@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .base import APACHE, Blocks, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
 from .tokens import count, fewer_ids, first, id_grids, whole_length, zero_ids
 
 
@@ -19,6 +19,21 @@ def modulators(network: Any) -> list[tuple[Any, Any]]:
     return [(module, module.lin) for module in modules]
 
 
+def recount(arguments: Inputs, lengths: list[int]) -> Inputs:
+    """References may have a modulation of their own. The first span holds the text."""
+    spans, extra = arguments.get("modulation_dims"), sum(lengths)
+    return {"modulation_dims": [(a and a + extra, b + extra, row) for a, b, row in spans]} if spans else {}
+
+
+COMFYUI = ComfyUIAdapter(
+    model="Flux",
+    network="Flux",
+    blocks=(
+        Blocks(name="double_blocks", text="txt", image="img", output=1),
+        Blocks(name="single_blocks", recount=recount),
+    ),
+    attention="comfy.ldm.flux.math.optimized_attention",
+)
 DEV = Preset(
     source="black-forest-labs/FLUX.1-dev", pipeline="FluxPipeline", img2img="FluxImg2ImgPipeline",
     steps=28, guidance=3.5, gigabytes=34, licence="FLUX.1 [dev] Non-Commercial License", file_kind="flux-dev",
@@ -65,12 +80,5 @@ FAMILY = Family(
         blocks=("transformer_blocks", "single_transformer_blocks"),
         text_norms={"transformer_blocks": "norm1_context", "single_transformer_blocks": "norm"},
     ),
-    # With that method, single blocks are told at which token the references begin, and the negative would move it.
-    comfyui=ComfyUIAdapter(
-        model="Flux",
-        network="Flux",
-        modulators=modulators,
-        pooled_embedder="vector_in",
-        refused_references=("index_timestep_zero",),
-    ),
+    comfyui=replace(COMFYUI, modulators=modulators, pooled_embedder="vector_in"),
 )

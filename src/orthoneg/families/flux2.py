@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .base import APACHE, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .flux1 import COMFYUI
 from .tokens import counting_ids, first, id_grids, own_copy, whole_length
 
 
@@ -63,5 +64,5 @@ FAMILY = Family(
         grids=lambda inputs: id_grids(inputs["img_ids"]),
         blocks=("transformer_blocks", "single_transformer_blocks"),
     ),
-    comfyui=ComfyUIAdapter(model="Flux2", network="Flux", refused_references=("index_timestep_zero",)),
+    comfyui=replace(COMFYUI, model="Flux2", patch=1),
 )  # fmt: skip

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import OrthonegError
-from .base import DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .base import Blocks, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
 from .tokens import count, counting_ids, first, id_grids
 
 
@@ -31,6 +31,12 @@ def as_prompt(inputs: Inputs, tokens: Any) -> Inputs:
     }
     image = {"hidden_states": inputs["hidden_states"][:1, :1], "image_cond_hidden_states": None, "image_cond_ids": None}
     return counting_ids(inputs, tokens) | row | image
+
+
+def recount(arguments: Inputs, lengths: list[int]) -> Inputs:
+    """Each span has a modulation, and the text's is the last."""
+    *images, (start, stop, modulation) = arguments["spans"]
+    return {"spans": [*images, (start, stop + sum(lengths), modulation)]}
 
 
 BASE = Preset(
@@ -65,5 +71,21 @@ FAMILY = Family(
         varies_by_step=lambda config: config.flow_map,  # the distilled model modulates text by the step's target
         blocks=("single_transformer_blocks",),
         per_token=("temb_mod_context",),
+    ),
+    comfyui=ComfyUIAdapter(
+        model="Flux3",
+        network="Flux3",
+        blocks=(
+            Blocks(
+                name="single_blocks",
+                recount=recount,
+                prompt_length=lambda arguments: arguments["spans"][-1][1] - arguments["spans"][-1][0],
+            ),
+        ),
+        attention="comfy.ldm.flux3.model.optimized_attention",
+        text_first=False,
+        rotary_axis=1,
+        patch=1,
+        varies_by_step=lambda network: network.flow_map,
     ),
 )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from .base import DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .base import Blocks, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
 from .tokens import count, id_grids
 
 
@@ -33,6 +33,11 @@ def inputs(s: Any, config: Any) -> Inputs:
     return s.common(config, config.num_text_layers, config.text_hidden_dim) | positions
 
 
+def recount(arguments: Inputs, lengths: list[int]) -> Inputs:
+    first_reference = arguments.get("timestep_zero_index")
+    return {"timestep_zero_index": first_reference + sum(lengths)} if first_reference else {}
+
+
 RAW = Preset(source="krea/Krea-2-Raw", pipeline="Krea2Pipeline", steps=28, guidance=4.5, file_kind="krea2")
 TURBO = replace(
     RAW, source="krea/Krea-2-Turbo", steps=8, guidance=0.0, sign=lambda configs: configs.pipeline.get("is_distilled")
@@ -58,5 +63,11 @@ FAMILY = Family(
         prompt_mask="encoder_attention_mask",
         shorter=shorter,
         grids=lambda inputs: id_grids(inputs["position_ids"][-inputs["hidden_states"].shape[1] :]),
+    ),
+    comfyui=ComfyUIAdapter(
+        model="Krea2",
+        network="SingleStreamDiT",
+        blocks=(Blocks(name="blocks", positions="freqs", recount=recount),),
+        attention="comfy.ldm.krea2.model.optimized_attention_masked",
     ),
 )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .base import APACHE, Blocks, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
 from .tokens import count, listed_grids
 
 WEIGHTS = {"txt_norm.weight": (3584,), "transformer_blocks.0.img_mod.1.weight": (18432, 3072)}
@@ -53,5 +53,20 @@ FAMILY = Family(
         rotary="text",
         grids=listed_grids,
     ),
-    comfyui=ComfyUIAdapter(model="QwenImage", network="QwenImageTransformer2DModel", masks=True),
+    comfyui=ComfyUIAdapter(
+        model="QwenImage",
+        network="QwenImageTransformer2DModel",
+        blocks=(
+            Blocks(
+                name="transformer_blocks",
+                text="encoder_hidden_states",
+                image="hidden_states",
+                output=0,
+                positions="image_rotary_emb",
+            ),
+        ),
+        attention="comfy.ldm.qwen_image.model.optimized_attention_masked",
+        masks=True,
+        varies_by_size=True,
+    ),
 )

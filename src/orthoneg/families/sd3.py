@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from .base import ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .base import Blocks, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
 from .tokens import count, first, latent_grid
 
 
@@ -89,6 +89,8 @@ FAMILY = Family(
     comfyui=ComfyUIAdapter(
         model="SD3",
         network="OpenAISignatureMMDITWrapper",
+        blocks=(Blocks(name="joint_blocks", text="context", image="x", output=0, positional=("context", "x")),),
+        attention="comfy.ldm.modules.diffusionmodules.mmdit.optimized_attention",
         pooled_embedder="y_embedder",
         modulators=lambda network: [(block.context_block.adaLN_modulation,) * 2 for block in network.joint_blocks],
     ),

@@ -6,8 +6,11 @@ from copy import deepcopy
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ..errors import OrthonegError
 from .base import Grid, Inputs
 
+SEPARATORS = re.compile(r"[,;\n，；、]")
+MAX_CONCEPTS = 128
 COPIES: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
@@ -21,8 +24,13 @@ def is_blank(text: str) -> bool:
 
 def concepts_in(negative: str) -> list[str]:
     """The items of a list with commas, semicolons or line breaks, in the Chinese forms too."""
-    items = (item.strip() for item in re.split(r"[,;\n，；、]", negative))
+    items = (item.strip() for item in SEPARATORS.split(negative))
     return list(dict.fromkeys(item for item in items if not is_blank(item)))
+
+
+def check_count(concepts: int) -> None:
+    if concepts > MAX_CONCEPTS:
+        raise OrthonegError(f"the negative lists {concepts} concepts, and {MAX_CONCEPTS} at most are taken", "negative")
 
 
 def own_copy(tokenizer: Any) -> Any:

@@ -1,9 +1,10 @@
 """Z-Image. The image's position follows the text's length, so a negative is placed to end where the prompt ends."""
 
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import Any
 
-from .base import APACHE, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
+from .base import APACHE, Blocks, ComfyUIAdapter, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
 from .tokens import count, latent_grid
 
 
@@ -26,6 +27,18 @@ def inputs(s: Any, config: Any) -> Inputs:
         "t": s.like.float().new_full((s.rows,), 0.5),
         "cap_feats": list(s.random(s.rows, s.text, config.cap_feat_dim)),
     }
+
+
+def recount(arguments: Inputs, lengths: list[int]) -> Inputs:
+    """Beside references, only the picture and its own caption see the timestep. The references' captions come first."""
+    if not (spans := arguments.get("timestep_zero_index")):
+        return {}
+    own = [(start + spans[1][0], stop) for start, stop in pairwise([0, *accumulate(lengths)])]
+    return {"timestep_zero_index": [*own, *((start + sum(lengths), stop + sum(lengths)) for start, stop in spans)]}
+
+
+def prompt_length(arguments: Inputs) -> int | None:
+    return spans[1][1] if (spans := arguments.get("timestep_zero_index")) else None
 
 
 BASE = Preset(
@@ -64,6 +77,12 @@ FAMILY = Family(
         grids=lambda inputs: latent_grid(inputs["x"][0], inputs.get("patch_size", 2)),
     ),
     comfyui=ComfyUIAdapter(
-        model="Lumina2", config="ZImage", network="NextDiT", layers="layers", refused_references=(None,)
+        model="Lumina2",
+        config="ZImage",
+        network="NextDiT",
+        blocks=(Blocks(name="layers", positions="freqs_cis", recount=recount, prompt_length=prompt_length),),
+        attention="comfy.ldm.lumina.model.optimized_attention_masked",
+        rotary_axis=1,
+        references=("ref_latents", "ref_contexts", "siglip_feats"),
     ),
 )

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..errors import OrthonegError
-from ..hosts.diffusers.heatmap import Heatmap, overlay
+from ..hosts.diffusers.heatmap import Heatmap
 from ..loading.pipelines import Model
-from ..storage.pictures import enlarged, strip
+from ..sheets import overlay, strip
+from ..storage.pictures import enlarged
 from .assessing import Strengths
 from .sampling import Drawn, draw_batch
 from .settings import Resolved

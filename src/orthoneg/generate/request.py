@@ -67,6 +67,8 @@ class Request:
                 raise OrthonegError(f"the demo model draws only {preset.side}x{preset.side}, and enlarges it", "size")
         if self.size and any(side % preset.multiple for side in self.size):
             raise OrthonegError(f"width and height must be multiples of {preset.multiple} for this model", "size")
+        if preset.fixed_steps and self.steps not in (None, preset.steps):
+            raise OrthonegError(f"this model has a schedule of its own, with {preset.steps} steps", "steps")
         if self.guidance is not None and preset.guidance is None:
             raise OrthonegError("this model has no guidance scale", "guidance")
         if self.image is None and preset.image_use == "required reference":

@@ -58,7 +58,8 @@ def guided_attention(
     """Stand in for a joint attention whose sequence holds the negatives too."""
     image, prompt, negative_spans = layout.spans(q.shape[2])
     # Every query attends the image in one call, which is nearly all of the work.
-    seen = attend(q, k[:, :, image], v[:, :, image], layout.image_bias, scale, guidance.backend)
+    keys = slice(image.start, None) if layout.text_first else image  # a cache may add those of references
+    seen = attend(q, k[:, :, keys], v[:, :, keys], layout.image_bias, scale, guidance.backend)
 
     def text_rows(span: slice, bias: Tensor | None) -> tuple[Attended, Attended]:
         return seen.rows(span), attend(q[:, :, span], k[:, :, span], v[:, :, span], bias, scale)

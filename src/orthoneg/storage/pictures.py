@@ -1,4 +1,4 @@
-"""Reading, arranging and saving pictures, with the record that a PNG stores."""
+"""Reading and saving pictures, with the record that a PNG stores."""
 
 import io
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
 from ..errors import OrthonegError, first_line
@@ -110,28 +110,6 @@ def fitted(image: Image.Image, size: tuple[int, int]) -> Image.Image:
 
 def enlarged(picture: Image.Image) -> Image.Image:
     return picture.resize((picture.width * ENLARGEMENT, picture.height * ENLARGEMENT), Image.Resampling.NEAREST)
-
-
-def strip(pictures: Sequence[Image.Image], labels: Sequence[str], title: str) -> Image.Image:
-    """Pictures of one size side by side, under a title, each above its label."""
-    width, height = pictures[0].size
-    font = ImageFont.load_default(max(12, width // 18))
-    band, gap = max(24, width // 9), max(2, width // 48)
-    sheet = Image.new("RGB", (len(pictures) * (width + gap) + gap, height + 2 * band), "white")
-    canvas = ImageDraw.Draw(sheet)
-
-    def write(text: str, x: float, y: float, room: int) -> None:
-        text = " ".join(text.split())[:300]
-        while len(text) > 4 and canvas.textlength(text, font) > room:
-            text = text[:-4] + "..."
-        canvas.text((x, y), text, "black", font, anchor="mm")
-
-    write(title, sheet.width / 2, band / 2, sheet.width - 2 * gap)
-    for index, (picture, label) in enumerate(zip(pictures, labels, strict=True)):
-        left = gap + index * (width + gap)
-        sheet.paste(picture, (left, band))
-        write(label, left + width / 2, height + 1.5 * band, width)
-    return sheet
 
 
 def as_png(picture: Image.Image, record: PictureRecord) -> bytes:

@@ -4,7 +4,8 @@ import io
 
 from PIL import Image, ImageOps
 
-from ...storage.pictures import Try, strip
+from ...sheets import strip
+from ...storage.pictures import Try
 from .search import Candidate
 from .trials import Baseline, Trials
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ...errors import OrthonegError
 from .anchored import terms_
 from .base import Method, Parts, blend_, share
 from .projection import reject_
@@ -33,6 +34,13 @@ class Locating(Method):
         sizes = torch.linalg.vector_norm(subtracted, dim=(1, 3)).square() * (1 if parts.timestep < FORMED else FAINT)
         sizes = sizes[self.conditional] if len(sizes) == len(self.conditional) else sizes
         self.sums[parts.first] = self.sums.get(parts.first, 0) + sizes
+
+    def squares(self, height: int, width: int) -> Tensor:
+        """(pictures, height, width), on the CPU. The tokens of references come after the picture's."""
+        tokens = torch.cat(list(self.sums.values()), 1).float().cpu()
+        if height * width > tokens.shape[1]:
+            raise OrthonegError("this picture is larger than the one that was drawn")
+        return tokens[:, : height * width].unflatten(1, (height, width))
 
     def default_start(self, steps: int) -> int:
         return 0

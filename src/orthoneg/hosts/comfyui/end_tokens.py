@@ -1,13 +1,14 @@
-"""SD3 is guided up to each encoder's end token, and a CONDITIONING does not say where those are."""
+"""Where a text ends and its padding begins, which a CONDITIONING does not say."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...errors import OrthonegError
-
 CLIP_END, T5_END = 49407, 1
+
+Chunks = list[list[tuple[Any, ...]]]  # as a tokenizer gives them
 
 
 class EndFlags(NamedTuple):
@@ -16,29 +17,30 @@ class EndFlags(NamedTuple):
     clip: list[bool]
     t5: list[bool]
 
-    def flags(self, like: Tensor, name: str) -> Tensor:
-        """For (batch, tokens, width), which holds the CLIP part, the T5 part, or both."""
-        for flags in (self.clip + self.t5, self.clip, self.t5):
-            if len(flags) == like.shape[1]:
-                return torch.tensor(flags, device=like.device)
-        raise OrthonegError(f"{name} does not fit its conditioning's {like.shape[1]} tokens: give the text as encoded")
+    def flags(self, length: int) -> Tensor | None:
+        """For an encoding that holds the CLIP part, the T5 part, or both. None if it is none of those."""
+        fitting = [flags for flags in (self.clip + self.t5, self.clip, self.t5) if len(flags) == length]
+        return torch.tensor(fitting[0]) if fitting else None
 
 
-class Ends(NamedTuple):
-    positive: EndFlags
-    negative: EndFlags
+def up_to(end: int, chunks: Chunks) -> list[bool]:
+    ends = [[isinstance(token[0], int) and token[0] == end for token in chunk] for chunk in chunks]
+    return [not any(chunk[:place]) for chunk in ends for place in range(len(chunk))]
 
 
-def find_ends(clip: Any, positive: str, negative: str) -> Ends:
-    if clip is None or not positive.strip() or not negative.strip():
-        raise OrthonegError(
-            "SD3 and SD3.5 are guided up to each text's end token, and a CONDITIONING does not say where that is. "
-            "Connect clip, and copy the two prompts into positive_text and negative_text."
-        )
+def ends_of(tokens: dict[str, Chunks]) -> EndFlags:
+    return EndFlags(up_to(CLIP_END, tokens.get("l", [])), up_to(T5_END, tokens.get("t5xxl", [])))
 
-    def up_to(end: int, chunks: list[list[tuple[Any, ...]]]) -> list[bool]:
-        ends = [[isinstance(token[0], int) and token[0] == end for token in chunk] for chunk in chunks]
-        return [not any(chunk[:place]) for chunk in ends for place in range(len(chunk))]
 
-    both = (clip.tokenize(text) for text in (positive, negative))
-    return Ends(*(EndFlags(up_to(CLIP_END, tokens["l"]), up_to(T5_END, tokens["t5xxl"])) for tokens in both))
+@cache
+def sd3_tokenizer() -> Any:
+    from comfy.text_encoders.sd3_clip import SD3Tokenizer
+
+    return SD3Tokenizer()
+
+
+def sd3_ends(texts: set[str] | None, clip: Any = None) -> EndFlags | None:
+    """If all encoders were given the same text."""
+    if not texts or len(texts) > 1:
+        return None
+    return ends_of((clip.tokenize if clip else sd3_tokenizer().tokenize_with_weights)(*texts))

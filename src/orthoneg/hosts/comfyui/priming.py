@@ -1,86 +1,125 @@
-"""Has the model prepare a negative, in ComfyUI's own way for a prompt."""
+"""Has the model prepare a text, in ComfyUI's own way for a prompt."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from ...engine.patches import Inputs, Patches, unwrapped
+from ...engine.patches import Inputs, Patches
 from ...engine.priming import arguments_at_stop
 from ...errors import OrthonegError
-from ...families.base import ComfyUIAdapter, Family
-from .blocks import Block, around_blocks
-from .concept import Concept
+from .marks import grid_of
+from .models import Block, Network, own_forwards
+from .negative import Concept
+from .own_blocks import with_block_patches
+from .seam import Seam
 
 
 @dataclass(frozen=True)
 class ModelCall:
     """One call of `BaseModel.apply_model`."""
 
+    executor: Any
     x: Tensor
     sigma: Tensor
     concat: Tensor | None
-    context: Tensor
+    context: Tensor | None  # None if the model has prepared it, as FLUX.3 does
     options: Inputs
     conds: Inputs
+    prompts: tuple[int, ...]  # each row's number, which is 0 on the unconditional side
+    masks: Tensor | None  # (rows, masks, height, width)
+
+    @property
+    def text(self) -> Tensor:
+        return self.conds["txt_states"] if self.context is None else self.context
+
+    @property
+    def row(self) -> slice:
+        """The first that is guided."""
+        return slice(place := next(place for place, prompt in enumerate(self.prompts) if prompt), place + 1)
 
 
 class Primed(NamedTuple):
     tokens: Tensor  # (length, width)
-    pooled: Tensor | None  # (batch, features)
+    pooled: Tensor | None  # (1, features)
     positions: tuple[Tensor, ...]  # rotations, (length, pairs, 2, 2), if the text has any
     foldable: bool  # all its tokens have one position
+    spread: int  # if another node runs the blocks by its own code: the encoded tokens that make one. Else 0.
 
 
-@dataclass(frozen=True)
-class FirstBlock:
-    stop: Callable[[Inputs], Any]
+class FirstBlock(Seam):
+    def __init__(self, stop: Callable[[Inputs], Any]) -> None:
+        super().__init__()
+        self.stop = stop
 
-    def __call__(self, block: Block, arguments: Inputs) -> Inputs:
-        return self.stop(arguments)
+    def enter(self, block: Block, arguments: Inputs) -> Inputs:
+        return self.stop(arguments | {"block": block})
 
-    def next_block(self) -> None:
-        pass
-
-
-def shape_of(call: ModelCall) -> object:
-    """All that a negative's preparation takes from a call."""
-    return call.x.shape, call.x.device, repr(call.options.get("rope_options"))
+    def patch(self, block: Block, run: Callable[[Inputs], Inputs], arguments: Inputs) -> Inputs:
+        run(arguments | {"txt": arguments["txt"].clone()})  # it returns only if it went past the stock block
+        return self.stop(arguments | {"block": block, "own": True})
 
 
-def prime(executor: Any, family: Family, adapter: ComfyUIAdapter, call: ModelCall, concept: Concept) -> Primed:
-    model, tokens, x = executor.class_obj, concept.tokens, call.x
-    if tokens.shape[2:] != call.context.shape[2:]:
-        raise OrthonegError("the negative was encoded by another text encoder than the prompt")
-    if adapter.masks and (mask := concept.options.get("attention_mask")) is not None:
-        tokens = tokens[:, mask[0].bool().to(tokens.device)]
-    # The model's own treatment of a prompt, such as FLUX.2's padding on the left.
-    own = model.extra_conds(
-        cross_attn=tokens, pooled_output=concept.options.get("pooled_output"), noise=x, device=x.device
-    )
-    conds = {name: call.conds[name] for name in ("guidance",) if name in call.conds}
-    conds |= {name: own[name].process_cond(len(x)).cond for name in ("y", "num_tokens") if name in own}
-    context = own["c_crossattn"].process_cond(len(x)).cond
-    if family.image_follows_text:  # it would refine the whole image first
-        x = x[..., :2, :2].contiguous()
+def corner(latents: Tensor) -> Tensor:
+    return latents[..., :2, :2].contiguous()
+
+
+class AsPrompt:
+    """A call of the model with a concept as its prompt, on one row, and on a corner of the picture if that will do."""
+
+    def __init__(self, network: Network, call: ModelCall, concept: Concept, **carried: Any) -> None:
+        adapter, tokens, row = network.adapter, concept.tokens, call.row
+        if call.context is not None and tokens.shape[2:] != call.context.shape[2:]:
+            raise OrthonegError("the negative was encoded by another text encoder than the prompt")
+        if adapter.masks and (mask := concept.options.get("attention_mask")) is not None:
+            tokens = tokens[:, mask[0].bool().to(tokens.device)]
+        self.network, self.call, crop = network, call, (lambda x: x) if adapter.varies_by_size else corner
+        self.x, self.concat = crop(call.x[row]), None if call.concat is None else crop(call.concat[row])
+        # The model's own treatment of a prompt, such as FLUX.2's padding on the left.
+        own = call.executor.class_obj.extra_conds(
+            cross_attn=tokens, pooled_output=concept.options.get("pooled_output"), noise=self.x, device=self.x.device,
+            **carried,
+        )  # fmt: skip
+        self.conds = {name: cond.process_cond(1, area=None).cond for name, cond in own.items() if name != "c_concat"}
+        self.context = self.conds.pop("c_crossattn", None)
+        for name in call.conds.keys() & adapter.references:
+            self.conds[name] = [corner(x[row]) if name == "ref_latents" else x[row] for x in call.conds[name]]
+        self.options: Inputs = {
+            name: call.options[name] for name in ("rope_options", "sample_sigmas") if name in call.options
+        }
+
+    def run(self, seam: Seam, options: Inputs) -> None:
+        """Without what a step cache has swapped in, as this is no step."""
+        module, model = self.network.module, self.call.executor.class_obj
+        with Patches() as patches:
+            patches.shadow(model, "diffusion_model", module)
+            patches.uncompile(module)
+            for name in own_forwards(module).keys() - self.network.forwards.keys():
+                patches.shadow(module, name, MethodType(getattr(type(module), name), module))
+            seam.attach(self.network, patches)
+            sigma = self.call.sigma[:1]
+            self.call.executor.original(self.x, sigma, self.concat, self.context, None, options, **self.conds)
+
+
+def prime(network: Network, call: ModelCall, concept: Concept) -> Primed:
+    family, adapter, own = network.family, network.adapter, AsPrompt(network, call, concept)
 
     def up_to_first_block(stop: Callable[[Inputs], Any]) -> None:
-        options = {name: call.options[name] for name in ("rope_options",) if name in call.options}
-        with Patches() as patches:
-            patches.uncompile(model.diffusion_model)
-            options = around_blocks(adapter, unwrapped(model.diffusion_model), options, FirstBlock(stop), patches)
-            executor.original(x, call.sigma, call.concat, context, None, options, **conds)
+        seam = FirstBlock(stop)
+        own.run(seam, with_block_patches(network, own.options, seam.patch))
 
-    arguments, length = (
-        arguments_at_stop(up_to_first_block, f"this {family.name} model"),
-        family.padded(context.shape[1]),
-    )
+    arguments = arguments_at_stop(up_to_first_block, f"this {family.name} model")
+    names = arguments["block"].names
+    sequence = arguments[names.text][0]
+    length = len(sequence) if names.image else names.prompt_length(arguments) or family.padded(own.context.shape[1])
+    span = slice(length) if adapter.text_first else slice(-length, None)
     positions: tuple[Tensor, ...] = ()
-    if (table := arguments.get("pe")) is not None:
-        own, origin = table[0, 0, :length], table[0, 0, length : length + 1].mT
-        positions = (own @ origin if family.image_follows_text else own,)
-    pooled = conds.get("y", torch.zeros_like(call.conds["y"]) if "y" in call.conds else None)
-    text = arguments["txt" if "txt" in arguments else "img"][0, :length]
-    return Primed(text, pooled, positions, all((table == table[:1]).all() for table in positions))
+    if (table := arguments.get(names.positions)) is not None:
+        table, (height, width) = table[0].squeeze(2 - adapter.rotary_axis), grid_of(own.x, adapter)
+        origin = table[-family.padded(height * width)].mT  # of the picture
+        positions = (table[span] @ origin if family.image_follows_text else table[span],)
+    foldable = all((table == table[:1]).all() for table in positions)
+    spread = own.context.shape[1] // length if "own" in arguments else 0
+    return Primed(sequence[span], own.conds.get("y"), positions, foldable, spread)

@@ -1,137 +1,146 @@
-"""The two wrappers: one around a sampler's run, and one around each call of the model."""
+"""One run of a sampler: which concepts act in each call of the model, and that call with them."""
 
-from dataclasses import dataclass, field, replace
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from ...engine.gating import Gates
+from ...engine.masks import token_weights
 from ...engine.modulation import Modulation
 from ...engine.outcome import Outcome
-from ...engine.patches import Patches, unwrapped
-from ...engine.prompts import Prompt, shortened
-from ...engine.stream import Stream
-from ...engine.texts import Packed, Text, pack, select_words
-from ...errors import OrthonegError
-from ...families.base import ComfyUIAdapter, Family
+from ...engine.patches import Patches
+from ...engine.stream import CachedKeys, Stream
 from ...guidance.attention import Guidance
-from ...guidance.layout import TextShape, as_bias
-from ...guidance.methods import Orthogonal
-from .attention import GuidedBlocks
-from .blocks import around_blocks
+from ...guidance.layout import as_bias
+from .blocks import GuidedAttention, GuidedBlocks, Strengths
 from .company import is_alone
-from .concept import Concept, Window
-from .models import find_family
-from .priming import ModelCall, Primed, prime, shape_of
+from .marks import grid_of
+from .negative import Concept
+from .own_blocks import in_blanks, with_block_patches
+from .plan import Plan
+from .prefixes import prefix_of
+from .priming import ModelCall
+from .texts import Texts
 
-CONCEPTS, SAMPLING = "orthoneg_concepts", "orthoneg_sampling"
+ADVICE = "Another node runs this model's attention in its own way."
 
 
-@dataclass(eq=False)
 class Sampling:
-    """Lasts for one run of a sampler, in its own copy of the model's options."""
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.network = plan, plan.network
+        self.texts = Texts(plan.network, plan.method, plan.exact, plan.prompt_ends)
+        self.outcome = Outcome(due=plan.is_due)
+        self.gates: dict[Any, Gates] = {}  # by the concepts, and the rows' prompts
+        self.guided: dict[Concept, set[int]] = {concept: set() for concept in plan.alphas}  # the steps
+        self.bypassed: str | None = None
 
-    family: Family
-    adapter: ComfyUIAdapter
-    sigmas: list[float]
-    windows: dict[Concept, Window]
-    positives: set[Any]  # the ids of the positive conditionings; guiders differ in the order that they batch them
-    texts: dict[Concept, Text] = field(default_factory=dict)
-    memo: dict[Any, Any] = field(default_factory=dict)  # what a step would else compute again
-    outcome: Outcome = field(default_factory=lambda: Outcome(due=True))
+    def take_over(self, gates: dict[Any, Gates]) -> None:
+        """From the sampler that ran the steps before these. Its gates may have muted everything."""
+        self.gates = dict(gates)
+        self.outcome.due &= all(own.open_slots for own in gates.values())
 
-    def text(self, concept: Concept, primed: Primed) -> Text:
-        """Folded once, where all its tokens have one position. Padding is not marked here, so any token may fold."""
-        if concept not in self.texts:
-            ends = concept.ends and concept.ends.negative.flags(primed.tokens[None], "negative_text")
-            real = primed.tokens.new_zeros(len(primed.tokens), dtype=torch.bool) if ends is None else ends
-            fold = not concept.exact and primed.foldable
-            self.texts[concept] = Text(primed.tokens, real=real).prepared(fold, self.family.end_tokens)
-        text = self.texts[concept]  # its positions can follow the size of each call's image
-        return replace(text, positions=tuple(table[: len(text.tokens)] for table in primed.positions))
+    def forward(self, call: ModelCall, control: Any) -> Tensor:
+        plan, now = self.plan, float(call.sigma[0])
+        active = tuple(concept for concept in plan.alphas if plan.windows[concept].holds(now))
+        if not active or not any(call.prompts):
+            return call.executor(call.x, call.sigma, call.concat, call.context, control, call.options, **call.conds)
+        slots, gates, opened = list(range(len(active))), None, []
+        if plan.method.anchors:
+            gates, rows = self.gates_for(call, active), tuple(map(bool, call.prompts))
+            slots, every = gates.open_slots, gates.for_call(rows, [self.by_row(call, 1.0)] * len(active))
+            opened = [every[slot] for slot in slots]
+        concepts, step = tuple(active[slot] for slot in slots), plan.schedule.step(now)
+        if not concepts:
+            return call.executor(call.x, call.sigma, call.concat, call.context, control, call.options, **call.conds)
 
-    def negatives(self, executor: Any, call: ModelCall, concepts: tuple[Concept, ...]) -> tuple[Packed, list[Primed]]:
-        if (key := (concepts, shape_of(call))) not in self.memo:
-            primed = [prime(executor, self.family, self.adapter, call, concept) for concept in concepts]
-            self.memo[key] = pack([[self.text(*pair)] for pair in zip(concepts, primed, strict=True)]), primed
-        return self.memo[key]
-
-    def prompt(self, call: ModelCall, concepts: tuple[Concept, ...], fold_in: torch.dtype | None) -> Prompt:
-        """Folded in the dtype `fold_in`, if any. A guider may change the context from step to step."""
-        context, marked = call.context, [concept.ends.positive for concept in concepts if concept.ends]
-        key = concepts, tuple(call.options["uuids"]), context.shape, context.device, fold_in
-        if key not in self.memo or (fold_in and not torch.equal(self.memo[key][0], context)):
-            ends = marked[-1].flags(context, "positive_text").expand(len(context), -1) if marked else None
-            if fold_in:
-                prompt = shortened(
-                    context.to(fold_in), fold=True, ends=ends, whole=len(marked[-1].clip) if marked else 0
-                )
+        alone, carried = is_alone(self.network, call.options, call.conds), (*concepts, *plan.anchors(now))
+        guidance, strengths = Guidance(plan.method, [], step, 1000 * now, gates=opened), self.strengths(call, concepts)
+        # A whole graph would have to hold our attention, which is not traced.
+        with Patches() as patches, torch.compiler.set_stance("force_eager") if plan.whole_graphs else nullcontext():
+            if self.network.family.attention == "cached":
+                core = CachedKeys(self.texts.keys(call, carried), guidance, prefix_of(call.text, call.conds))
+                seam = GuidedAttention(core, strengths)
+                seam.attach(self.network, patches)
             else:
-                shape = TextShape(self.family.padded(context.shape[1]))
-                prompt = Prompt(context, shape, None if ends is None else select_words(ends))
-            self.memo[key] = context.clone(), prompt
-        return self.memo[key][1] if fold_in else self.memo[key][1]._replace(tokens=context)
+                seam, call = self.carry(call, carried, guidance, strengths, now, patches)
+            output = call.executor(call.x, call.sigma, call.concat, call.context, control, call.options, **call.conds)
+        self.outcome.note(seam.core, True, None if alone else "blocks", ADVICE)
+        self.bypassed = self.bypassed or seam.bypassed
+        for concept in concepts if seam.core.acted else ():
+            self.guided[concept].add(step)
+        if gates:
+            gates.read()
+        return output
 
-    def strength(self, strength: float, rows: tuple[bool, ...], device: torch.device) -> Tensor:
-        if (key := (strength, rows, device)) not in self.memo:
-            self.memo[key] = torch.tensor([strength * row for row in rows], device=device).view(-1, 1, 1, 1)
-        return self.memo[key]
+    def carry(
+        self,
+        call: ModelCall,
+        concepts: tuple[Concept, ...],
+        guidance: Guidance,
+        strengths: Strengths,
+        now: float,
+        patches: Patches,
+    ) -> tuple[GuidedAttention, ModelCall]:
+        """Hook the texts into the blocks. Returns the call to make."""
+        network, family, adapter, conds = self.network, self.network.family, self.network.adapter, dict(call.conds)
+        # Qwen-Image would check its mask against the longer text, so our attention applies it instead.
+        mask = conds.pop("attention_mask", None) if adapter.masks else None
+        packed, primed = self.texts.carried(call, concepts, now)
+        alone, model = is_alone(network, call.options, conds), call.executor.class_obj
+        fold = alone and family.padding == "folded" and primed[0].foldable and not self.plan.exact
+        prompt = self.texts.prompt(call, (model.manual_cast_dtype or model.get_dtype()) if fold else None)
+        if mask is not None:
+            bias = as_bias(mask.bool()[:, None, None], torch.float32)
+            prompt = prompt._replace(shape=replace(prompt.shape, bias=bias, own_bias=bias))
 
+        stream, (height, width) = Stream(packed, prompt, guidance, adapter.text_first, alone), grid_of(call.x, adapter)
+        seam = GuidedBlocks(stream, strengths, network, family.padded(height * width))
+        seam.attach(network, patches)
+        if network.embedder is not None and "y" in conds:
+            pooled = [torch.zeros_like(conds["y"][:1]) if own.pooled is None else own.pooled for own in primed]
+            seam.modulation = Modulation([x.to(conds["y"]).expand(len(call.x), -1) for x in pooled], stream.layout)
+            seam.modulation.attach(network.embedder, network.modulators, patches)
+        context, options = prompt.tokens, seam.hidden_from(call.options)
+        if primed[0].spread:
+            context = pad(context, (0, 0, primed[0].spread * seam.extra, 0))
+            options = with_block_patches(network, options, partial(in_blanks, seam, seam.extra))
+        return seam, replace(call, context=None if call.context is None else context, options=options, conds=conds)
 
-def sample(executor: Any, guider: Any, sigmas: Tensor, extra_args: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-    options, model = extra_args["model_options"]["transformer_options"], guider.inner_model
-    if "multigpu_clones" in extra_args["model_options"]:
-        raise OrthonegError("cannot guide a model that is cloned across GPUs")
-    if not (positives := {cond["uuid"] for cond in guider.conds.get("positive") or ()}):
-        raise OrthonegError(f"{type(guider).__name__} has no positive conditioning to guide")
-    windows = {concept: concept.window(sigmas.tolist(), model.model_sampling) for concept in options[CONCEPTS]}
-    options[SAMPLING] = sampling = Sampling(*find_family(model), sigmas.tolist(), windows, positives)
-    result = executor(guider, sigmas, extra_args, *args, **kwargs)
-    sampling.outcome.check()
-    return result
+    def gates_for(self, call: ModelCall, concepts: tuple[Concept, ...]) -> Gates:
+        key = concepts, tuple(self.plan.fingerprints[prompt] for prompt in call.prompts)
+        if key not in self.gates:
+            counts = [len(concepts)] * sum(map(bool, call.prompts))
+            self.gates[key] = Gates(counts, len(self.network.blocks))
+        return self.gates[key]
 
+    def by_row(self, call: ModelCall, value: float) -> Tensor:
+        values = tuple(value * bool(prompt) for prompt in call.prompts)
+        return self.texts.once((values, call.x.device), lambda: call.x.new_tensor(values).view(-1, 1, 1, 1).float())
 
-def apply_model(
-    executor: Any, x: Tensor, sigma: Tensor, concat: Any, context: Tensor, control: Any, options: Any, **conds: Any
-) -> Tensor:
-    if (sampling := options.get(SAMPLING)) is None:
-        raise OrthonegError("this sampler does not go through a ComfyUI guider, so the negative cannot act")
-    now = float(sigma[0])
-    active = {concept: window.strength for concept, window in sampling.windows.items() if window.holds(now)}
-    chunks = [uuid in sampling.positives for uuid in options["uuids"]]
-    if not active or not any(chunks):
-        return executor(x, sigma, concat, context, control, options, **conds)
+    def strengths(self, call: ModelCall, concepts: tuple[Concept, ...]) -> Strengths:
+        """Other nodes change the number of image tokens, so it is known only in a block."""
+        known: dict[int, list[Tensor]] = {}
 
-    family, adapter, network = sampling.family, sampling.adapter, unwrapped(executor.class_obj.diffusion_model)
-    if conds.get("ref_latents") and (way := conds.get("ref_latents_method")) in adapter.refused_references:
-        raise OrthonegError(f"cannot guide {family.name} with reference latents" + (f" by {way}" if way else ""))
-    # Qwen-Image would check its mask against the longer text, so our attention applies it instead.
-    mask = conds.pop("attention_mask", None) if adapter.masks else None
-    call, concepts = ModelCall(x, sigma, concat, context, options, conds), tuple(active)
-    negatives, primed = sampling.negatives(executor, call, concepts)
-    alone, dtype = is_alone(network, options, conds), executor.class_obj.manual_cast_dtype
-    fold = (
-        alone and family.padding == "folded" and primed[0].foldable and not any(concept.exact for concept in concepts)
-    )
-    prompt = sampling.prompt(call, concepts, (dtype or executor.class_obj.get_dtype()) if fold else None)
-    if mask is not None:
-        bias = as_bias(mask.bool()[:, None, None], torch.float32)
-        prompt = prompt._replace(shape=replace(prompt.shape, bias=bias, own_bias=bias))
+        def for_tokens(tokens: int) -> list[Tensor]:
+            if tokens not in known:
+                known[tokens] = [self.strength(call, concept, tokens) for concept in concepts]
+            return known[tokens]
 
-    rows = tuple(flag for flag in chunks for _ in range(len(x) // len(chunks)))
-    strengths = [sampling.strength(strength, rows, x.device) for strength in active.values()]
-    step = min(range(len(sampling.sigmas)), key=lambda index: abs(sampling.sigmas[index] - now))
-    stream = Stream(negatives, prompt, Guidance(Orthogonal(), strengths, step, 1000 * now), True, alone)
-    modulation = None
-    with Patches() as patches:
-        pooled = [own.pooled for own in primed if own.pooled is not None]
-        if adapter.modulators and pooled and (embedder := getattr(network, adapter.pooled_embedder)) is not None:
-            modulation = Modulation(pooled, stream.layout)
-            modulation.attach(embedder, adapter.modulators(network), patches)
-        blocks = GuidedBlocks(stream, family.image_follows_text, modulation)
-        guided = around_blocks(adapter, network, options, blocks, patches)
-        output = executor(x, sigma, concat, prompt.tokens, control, guided, **conds)
-    cached = options.get("wrappers", {}).get("diffusion_model")  # a step cache wraps it, and may skip all of it
-    advice = "Another node runs this model's blocks, or their attention, in its own way."
-    sampling.outcome.note(stream, True, "blocks" if cached else None, advice)
-    return output
+        return for_tokens
+
+    def strength(self, call: ModelCall, concept: Concept, tokens: int) -> Tensor:
+        alpha, family, adapter = self.by_row(call, self.plan.alphas[concept]), self.network.family, self.network.adapter
+        if call.masks is None or concept not in self.plan.channels:
+            return alpha
+        grids, first = [grid_of(call.x, adapter)], 0
+        if adapter.references:
+            first = tokens - family.padded(grids[0][0] * grids[0][1])
+        elif family.attention == "joint":
+            grids += [grid_of(latents, adapter) for latents in call.conds.get("ref_latents") or ()]
+        weights = token_weights(call.masks[:, self.plan.channels[concept]], grids, tokens, first)
+        return alpha * weights.to(alpha.device, non_blocking=True)

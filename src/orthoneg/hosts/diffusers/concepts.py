@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...errors import OrthonegError
-from ...families.tokens import concepts_in, is_blank
+from ...families.tokens import check_count, concepts_in, is_blank
 from ...guidance.settings import checked_strength
 from .embeddings import Embeddings
 
 OneNegative = str | Embeddings | Mapping[str, float | None] | Mapping[Embeddings, float | None] | None
 Negatives = OneNegative | Sequence[OneNegative]
 Keep = str | Embeddings | Sequence[str | Embeddings] | None
-
-MAX_CONCEPTS = 128
 
 
 class Concept(NamedTuple):
@@ -37,9 +35,7 @@ class Concepts:
         for row in self.rows:
             pieces = [Concept(piece, strength) for text, strength in row for piece in pieces_of(text)]
             strongest = dict(sorted(pieces, key=lambda concept: concept.strength or 0))
-            if len(strongest) > MAX_CONCEPTS:
-                message = f"it lists {len(strongest)} concepts, and the anchored rule takes {MAX_CONCEPTS} at most"
-                raise OrthonegError(message, "negative")
+            check_count(len(strongest))
             rows.append([Concept(text, strongest[text]) for text in dict(pieces)])
         return replace(self, rows=rows)
 

@@ -1,4 +1,4 @@
-"""The `mask` argument: from a picture, an array or a tensor to a weight for each image token."""
+"""The `mask` argument: from a picture, an array or a tensor to levels from 0 to 1."""
 
 from typing import Any
 
@@ -6,10 +6,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
 
 from ...errors import OrthonegError
-from ...families.base import Grid
 
 TINT = 0.25  # the most by which a grey pixel's colours may differ. A screenshot or a JPEG has a little.
 
@@ -51,9 +49,3 @@ def read_mask(mask: object) -> Tensor:
         message = "the mask is black or transparent everywhere, so the negative would do nothing. It acts on white"
         raise OrthonegError(message, "mask")
     return levels
-
-
-def token_weights(levels: Tensor, grids: list[Grid], tokens: int) -> Tensor:
-    """(1, 1, tokens, 1). It is stretched over the picture, and over each reference. Padding gets its lowest value."""
-    weights = torch.cat([interpolate(levels[None, None], grid, mode="area").flatten() for grid in grids])
-    return pad(weights, (0, tokens - len(weights)), value=weights.min().item()).view(1, 1, -1, 1)

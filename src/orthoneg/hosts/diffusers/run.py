@@ -5,10 +5,11 @@ from typing import Any
 import torch
 
 from ...engine.gating import Gates
+from ...engine.masks import token_weights
 from ...engine.modulation import Modulation
 from ...engine.outcome import Core, Outcome
 from ...engine.patches import compiled_parts, uncompiled, uses_inductor
-from ...engine.stream import CachedKeys, Stream
+from ...engine.stream import CachedKeys, Prefix, Stream
 from ...errors import OrthonegError
 from ...guidance.attention import Guidance
 from ...guidance.fusing import Merge, eager, fused
@@ -20,7 +21,6 @@ from .blocks import attach
 from .compatibility import has_foreign_options, has_foreign_processor, is_patched, step_cache
 from .compiling import keep_graphs_apart
 from .concepts import Concepts, words_of
-from .masks import token_weights
 from .negatives import Negatives, Rows
 from .pipeline import Call, PipelineView
 from .processor import replace_cores
@@ -72,10 +72,13 @@ class Run:
         keys = [*(concept.text for row in self.rows for concept in row), *self.anchors]
         self.negatives, self.mask = Negatives(view, keys, settings, call), None
         self.gates = Gates([len(row) for row in self.rows], len(view.blocks()))
+        if view.adapter.text_flags:
+            flags = view.adapter.text_flags(call.inputs)
+            self.prefix = Prefix(len(flags), None if flags.all() else flags.nonzero()[:, 0])
         if settings.mask is not None:
             grids = view.adapter.grids(call.inputs)
             tokens = view.family.padded(sum(height * width for height, width in grids))
-            self.mask = token_weights(settings.mask, grids, tokens).to(view.prompt_embeds(call.inputs).device)
+            self.mask = token_weights(settings.mask[None], grids, tokens).to(view.prompt_embeds(call.inputs).device)
 
     def forward(self, call: Call, step: int) -> Any:
         view, guided = self.view, step in self.window
@@ -142,7 +145,7 @@ class Run:
         core: Core
         with call.patches as patches:
             if view.family.attention == "cached":
-                core = CachedKeys(packed, guidance, prompt.shape.length)
+                core = CachedKeys(packed, guidance, self.prefix)
             else:
                 core = Stream(packed, prompt, guidance, view.adapter.text_first, alone)
                 attach(core, view, patches, self.traced)

@@ -1,0 +1,43 @@
+"""Reads a CONDITIONING's text from the workflow, as its tensors do not tell."""
+
+import sys
+from typing import Any
+
+TEXTS = ("text", "prompt", "clip_l", "clip_g", "t5xxl", "value")
+WAYS = ("positive", "guider", "conditioning")  # inputs that lead to a prompt
+PASSING = ("FluxGuidance", "ConditioningSet", "ControlNetApply", "ReferenceLatent")  # they change no token
+
+
+def texts_behind(graph: dict[str, Any], link: Any) -> set[str] | None:
+    """What was typed for a value or a link. None if some node on the way makes or mixes texts."""
+    if isinstance(link, str):
+        return {link}
+    if not isinstance(link, list) or link[0] not in graph:
+        return None
+    kind, inputs = graph[link[0]]["class_type"], graph[link[0]]["inputs"]
+    if "TextEncode" in kind or kind.startswith("PrimitiveString"):
+        found = [texts_behind(graph, inputs[name]) for name in TEXTS if name in inputs]
+        return None if None in found or not found else {text for texts in found for text in texts or ()}
+    if kind.startswith(PASSING) or kind.endswith("Guider"):
+        return texts_behind(graph, inputs.get("negative") if link[1] == 1 else way_to_prompt(inputs))
+    return None
+
+
+def way_to_prompt(inputs: dict[str, Any]) -> Any:
+    return next((inputs[name] for name in WAYS if name in inputs), None)
+
+
+def running_prompt() -> set[str] | None:
+    """Of the sampler that is running. A node's own copy of the workflow would be as old as its cached output."""
+    from comfy_execution.utils import get_executing_context
+
+    if (context := get_executing_context()) is None or server() is None:
+        return None
+    graphs = {job[1]: job[2] for job in server().prompt_queue.currently_running.values()}
+    graph = graphs.get(context.prompt_id, {})
+    return texts_behind(graph, way_to_prompt(graph.get(context.node_id, {}).get("inputs", {})))
+
+
+def server() -> Any:
+    """None when ComfyUI is used as a library."""
+    return getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
