@@ -92,6 +92,22 @@ def test_a_negative_that_names_nothing_gives_the_plain_picture(run, guide, draw,
     assert torch.equal(draw(guide(model, graph=graph, node="4")), draw(guide(model)))
 
 
+@pytest.mark.parametrize(("prompt", "negative"), [("a room", ""), ("", "table")])
+def test_an_encoder_with_an_output_for_each_text(guide, draw, prompt, negative):
+    graph = {
+        "1": {"class_type": "TextEncodeQwenImage21", "inputs": {"prompt": prompt, "negative_prompt": negative}},
+        "2": {"class_type": "OrthogonalNegativeGuidance", "inputs": {"negative": ["1", 1]}},
+    }
+    model = build("Flux")
+    assert torch.equal(draw(guide(model, graph=graph, node="2")), draw(guide(model) if negative else model))
+
+
+def test_a_clone_of_the_model_copies_nothing_of_the_negative(guide):
+    model = guide(build("Flux"))
+    (first,), (second,) = (x.model_options["transformer_options"]["orthoneg_negatives"] for x in (model, model.clone()))
+    assert first is second
+
+
 def test_sd3_with_a_joined_or_unknown_prompt(guide, draw, said):
     model, negative = build("SD3"), text(2, 154)
     for positive, inputs in [(text(1, 308), SD3_TEXTS), (text(1, 154), {"negative_text": "table"})]:

@@ -99,6 +99,11 @@ def test_a_detail_pass_after_the_window_is_plain(guide, draw):
     assert_matches(draw(guide(model), **options), draw(literal(model, [(NEGATIVE, 3)]), **options))
 
 
+def test_img2img_counts_its_own_steps(guide, draw, said):
+    draw(guide(build("Flux"), strength=-1), steps=8, denoise=0.5)
+    assert "Guided 8 of 8 steps: orthogonal, strength 2." in said()
+
+
 def test_no_value_of_a_widget_fails_alone(guide, draw):
     model = build("Flux")
     assert torch.equal(draw(guide(model, strength=-0.9, start_percent=-0.999)), draw(guide(model, strength=-1)))

@@ -7,7 +7,7 @@ import pytest
 import torch
 from encoders import Clip
 from reference import assert_matches
-from small_models import CONFIGS, UNCONDITIONAL, build, ends, latent
+from small_models import CONFIGS, UNCONDITIONAL, build, ends, latent, reference_latents
 from two_branches import literal
 
 ALPHA = 9  # of the anchored rule
@@ -68,7 +68,10 @@ def test_comfyuis_own_clip(run, typed, guide, draw):
     ("negative", "expected"),
     [
         ("a, b\r\nc；d,, ", {"a": 1, "b": 1, "c": 1, "d": 1}),
-        ("(a:1.5), red (hat:0.5), (b), (c, d:2)", {"a": 1.5, "red hat": 0.5, "b": 1.1, "c": 2, "d": 2}),
+        (
+            "(a:1.5), red (hat:0.5), (b), (c, d:2), (e:0,5)",
+            {"e": 0.5, "a": 1.5, "red hat": 0.5, "b": 1.1, "c": 2, "d": 2},
+        ),
         (r"a, (a:2), (b:0), c \(d\), 16:9", {"a": 2, r"c \(d\)": 1, "16:9": 1}),
     ],
 )
@@ -83,9 +86,10 @@ def test_how_the_box_is_read(typed, negative, expected):
         ("(a:-1)", "weight of 'a'"),
         ("(a:nan)", "weight"),
         ("(a:1.5", "brackets"),
+        ("a: 1.5", r"write \(a: 1.5\)"),
         (",".join(map(str, range(129))), "128"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_bad_text_is_refused(typed, negative, reason):
     with pytest.raises(ValueError, match=reason):
@@ -126,17 +130,18 @@ def test_known_padding_is_folded_or_thinned(typed, draw, monkeypatch, name, leng
 
 
 def test_two_samplers_share_the_gates(run, typed):
-    model, clip = typed(build("ZImage"), "table, chair", strength=10), Clip("ZImage")
+    model, clip = typed(build("QwenImage"), "table, chair", strength=10), Clip("QwenImage")
 
-    def sample(latents, start, end):
+    def sample(latents, start, end, seed=0):
         return run(
-            "KSamplerAdvanced", model=model, add_noise="disable" if start else "enable", noise_seed=0, steps=4, cfg=1.0,
-            sampler_name="euler", scheduler="simple", positive=clip("a table"), negative=UNCONDITIONAL,
+            "KSamplerAdvanced", model=model, add_noise="disable" if start else "enable", noise_seed=seed, steps=4,
+            cfg=1.0, sampler_name="euler", scheduler="simple", positive=clip("a table"), negative=UNCONDITIONAL,
             latent_image=latents, start_at_step=start, end_at_step=end, return_with_leftover_noise="enable",
         )  # fmt: skip
 
-    whole = sample(latent("ZImage"), 0, 4)["samples"]
-    assert_matches(sample(sample(latent("ZImage"), 0, 2), 2, 4)["samples"], whole)
+    halves = {seed: sample(latent("QwenImage"), 0, 2, seed) for seed in (0, 5)}
+    for seed, half in halves.items():
+        assert_matches(sample(half, 2, 4)["samples"], sample(latent("QwenImage"), 0, 4, seed)["samples"])
 
 
 class Vae:
@@ -170,3 +175,16 @@ def test_the_map_lies_over_the_plain_picture(nodes, typed, guide, has_blank):
     assert (weak[0].shape, weak[1].shape) == ((1, 96, 160, 3), (1, 96, 160))
     assert torch.equal(weak[0], strong[0])
     assert weak[1].min() < 0.1 < 0.9 < weak[1].max()
+
+
+def test_z_images_map_is_of_the_picture_and_not_of_its_references(nodes, typed, monkeypatch):
+    (locating,) = (module for key, module in sys.modules.items() if key.endswith("methods.locating"))
+    model, [(tokens, options)] = typed(build("ZImage")), Clip("ZImage")("the small room")
+    positive = [[tokens, options | {"reference_latents": reference_latents("ZImage")}]]
+
+    def add(self, parts, subtracted):  # the picture's 15 tokens are padded to the last 32
+        self.sums[0] = (torch.arange(subtracted.shape[2]) == subtracted.shape[2] - 32 + 14).float()[None]
+
+    monkeypatch.setattr(locating.Locating, "add", add)
+    given = SAMPLING | {"positive": positive, "negative": positive, "latent_image": latent("ZImage"), "vae": Vae()}
+    assert nodes.NODE_CLASS_MAPPINGS["OrthonegMap"]().locate(model, **given)[1][0, -1, -1] == 1

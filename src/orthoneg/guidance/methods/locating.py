@@ -35,9 +35,9 @@ class Locating(Method):
         sizes = sizes[self.conditional] if len(sizes) == len(self.conditional) else sizes
         self.sums[parts.first] = self.sums.get(parts.first, 0) + sizes
 
-    def squares(self, height: int, width: int) -> Tensor:
-        """(pictures, height, width), on the CPU. The tokens of references come after the picture's."""
-        tokens = torch.cat(list(self.sums.values()), 1).float().cpu()
+    def squares(self, height: int, width: int, first: int = 0) -> Tensor:
+        """(pictures, height, width), on the CPU. The picture's tokens begin at `first`; the rest are references'."""
+        tokens = torch.cat(list(self.sums.values()), 1)[:, first:].float().cpu()
         if height * width > tokens.shape[1]:
             raise OrthonegError("this picture is larger than the one that was drawn")
         return tokens[:, : height * width].unflatten(1, (height, width))

@@ -41,12 +41,16 @@ class Negative:
     keep: list[Concept] = field(default_factory=list)
     prompt_ends: EndFlags | None = None
     notes: list[str] = field(default_factory=list)  # for the report
-    # The gates of the latest sampler that stopped part-way, by the noise level at which it did
-    handover: dict[str, Any] = field(default_factory=dict)
+    # What the latest samplers that stopped part-way have settled, by the sum of the latents that each returned
+    handover: dict[float, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 0 <= self.start_percent < self.end_percent <= 1:
             raise OrthonegError("start_percent must be below end_percent, and both from 0 to 1")
+
+    def __deepcopy__(self, memo: Any) -> "Negative":
+        """Older releases clone a model's options deeply, which would copy a ControlNet that a text carries."""
+        return self
 
     @property
     def is_on(self) -> bool:

@@ -15,12 +15,12 @@ from .workflow import running_prompt
 
 
 class Plan:
-    def __init__(self, negatives: tuple[Negative, ...], guider: Any, schedule: Schedule, latents: Tensor) -> None:
-        """Some of the `negatives` are on."""
+    def __init__(self, negatives: list[Negative], guider: Any, schedule: Schedule, latents: Tensor) -> None:
+        """The `negatives` are all on."""
         if not (prompts := guider.conds.get("positive")):
             raise OrthonegError(f"{type(guider).__name__} has no positive conditioning to guide")
         self.network, self.schedule = Network(guider.inner_model), schedule
-        self.negatives = on = [negative for negative in negatives if negative.is_on]
+        self.negatives = on = negatives
         self.method, self.exact = on[0].method, any(negative.exact for negative in on)
         self.prompt_ends = next((negative.prompt_ends for negative in reversed(on) if negative.prompt_ends), None)
         if self.network.family.end_tokens and not self.prompt_ends:

@@ -36,7 +36,8 @@ def draw(model: Any, vae: Any, sigmas: Tensor | None = None, **given: Any) -> tu
     import comfy.samplers
     import nodes
 
-    given["latent_image"] = given["latent_image"] | {"samples": given["latent_image"]["samples"][:1]}
+    batch = given["latent_image"]
+    given["latent_image"] = batch | {name: batch[name][:1] for name in ("samples", "batch_index") if name in batch}
     if sigmas is None:
         latent = nodes.KSampler().sample(model, **given)[0]
     else:
@@ -72,7 +73,9 @@ class OrthonegSweep:
         last, values = last_negative(model), re.findall(r"[^\s;,]+", strengths)
         if not 0 < len(values) <= MOST_STRENGTHS or not all(re.fullmatch(r"\d+\.?\d*|\.\d+", x) for x in values):
             raise OrthonegError(f"strengths must be 1 to {MOST_STRENGTHS} numbers, such as 0, 0.5, 1")
-        models = [with_negatives(model, *negatives_of(model)[:-1], replace(last, strength=float(x))) for x in values]
+        # A node's own report stays about its own strength.
+        *others, last = (replace(negative, node=None) for negative in negatives_of(model))
+        models = [with_negatives(model, *others, replace(last, strength=float(value))) for value in values]
         labels = [f"strength {float(value):g}" for value in values]
         title = "without " + ", ".join(dict.fromkeys(concept.name for concept in last.concepts))
         return (as_image(strip([draw(one, **given)[0] for one in models], labels, title)),)
@@ -96,8 +99,10 @@ class OrthonegMap:
         concepts = [replace(concept, mask=None, area=None) for concept in last.concepts]
         whole = replace(last, method=method, concepts=concepts, strength=1, keep=[], start_percent=0, end_percent=1)
         picture, latents = draw(with_negatives(model, whole), **given)
-        grid = grid_of(latents, find_family(model.model, model.get_model_object("diffusion_model"))[1])
-        values = method.squares(*grid).sum(0).sqrt()  # unconditional rows add nothing
+        family, adapter = find_family(model.model, model.get_model_object("diffusion_model"))
+        height, width = grid_of(latents, adapter)
+        first = -family.padded(height * width) if adapter.references else 0
+        values = method.squares(height, width, first).sum(0).sqrt()  # unconditional rows add nothing
         levels = (values - values.min()) / (values.max() - values.min()).clamp_min(1e-30)
         mask = torch.nn.functional.interpolate(levels[None, None], picture.size[::-1], mode="bilinear")[0]
         return as_image(overlay(picture, values.numpy())), mask

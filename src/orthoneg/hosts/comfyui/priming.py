@@ -1,5 +1,6 @@
 """Has the model prepare a text, in ComfyUI's own way for a prompt."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import MethodType
@@ -98,6 +99,10 @@ class AsPrompt:
             patches.uncompile(module)
             for name in own_forwards(module).keys() - self.network.forwards.keys():
                 patches.shadow(module, name, MethodType(getattr(type(module), name), module))
+            # We may leave the call half-way, so it must start no upload or memory plan that it would have to finish.
+            prefetching = sys.modules.get("comfy.model_prefetch")
+            for name in ("make_prefetch_queue", "malloc_graph_begin") if prefetching else ():
+                patches.shadow(prefetching, name, lambda *_, **__: None)
             seam.attach(self.network, patches)
             sigma = self.call.sigma[:1]
             self.call.executor.original(self.x, sigma, self.concat, self.context, None, options, **self.conds)

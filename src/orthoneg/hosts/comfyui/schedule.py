@@ -29,14 +29,18 @@ def with_neighbours(sigmas: Tensor) -> list[float]:
 class Schedule:
     """It assumes nothing of the sigmas' order."""
 
-    def __init__(self, sigmas: list[float], neighbours: list[float], sampling: Any) -> None:
-        self.sampling, self.first, self.last = sampling, max(sigmas), min(sigmas)
+    def __init__(self, sigmas: list[float], neighbours: list[float], sampling: Any, adds_noise: bool) -> None:
+        self.sampling, first, self.last = sampling, max(sigmas), min(sigmas)
         self.levels = sorted({sigma for sigma in sigmas[:-1] if sigma > 0}, reverse=True)  # of this sampler's steps
-        self.is_whole = self.percent(self.first) == 0 and self.last == 0
-        self.known = sorted({*sigmas, *([] if self.is_whole else neighbours)}, reverse=True)
+        self.is_whole = self.percent(first) == 0 and self.last == 0
+        img2img = adds_noise and self.percent(first) > 0  # no sampler has run the steps before
+        others = [] if self.is_whole else [sigma for sigma in neighbours if sigma <= first or not img2img]
+        self.known = sorted({*sigmas, *others}, reverse=True)
         # The parts that are not known are taken to have steps of the same size.
-        self.start, end = self.percent(self.known[0]), self.percent(self.known[-1])
-        self.steps = round((len(self.known) - 1) / max(end - self.start, 1 / FINE))
+        start, end = self.percent(self.known[0]), self.percent(self.known[-1])
+        per_step = max(end - start, 1 / FINE) / max(len(self.known) - 1, 1)
+        self.steps = round((1 - start * img2img) / per_step)
+        self.skipped = self.steps if img2img else round(start / per_step)  # the steps before the known ones
 
     def percent(self, sigma: float) -> float:
         if sigma >= 0.999 * float(self.sampling.sigma_max):
@@ -52,7 +56,7 @@ class Schedule:
 
     def window(self, negative: Negative, concept: Concept) -> Window:
         highest = self.sigma(max(negative.start_percent, concept.percents[0]))
-        unguided = negative.method.default_start(self.steps) - round(self.start * self.steps)
+        unguided = negative.method.default_start(self.steps) - self.skipped
         if negative.late_start and unguided > 0:
             highest = min(highest, self.known[min(unguided, len(self.known) - 1)])
         # A step on the border of two parts of a scheduled text belongs to the later.

@@ -16,7 +16,8 @@ def texts_behind(graph: dict[str, Any], link: Any) -> set[str] | None:
         return None
     kind, inputs = graph[link[0]]["class_type"], graph[link[0]]["inputs"]
     if "TextEncode" in kind or kind.startswith("PrimitiveString"):
-        found = [texts_behind(graph, inputs[name]) for name in TEXTS if name in inputs]
+        names = {0: TEXTS, 1: ("negative_prompt",)}.get(link[1], ())  # by the output
+        found = [texts_behind(graph, inputs[name]) for name in names if name in inputs]
         return None if None in found or not found else {text for texts in found for text in texts or ()}
     if kind.startswith(PASSING) or kind.endswith("Guider"):
         return texts_behind(graph, inputs.get("negative") if link[1] == 1 else way_to_prompt(inputs))

@@ -1,5 +1,7 @@
 """ComfyUI's wrappers that reach a model's guidance: around a sampler's run, and around each call of the model."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
@@ -13,7 +15,15 @@ from .report import report
 from .sampling import Sampling
 from .schedule import Schedule, with_neighbours
 
-SIGMAS, SAMPLING = "orthoneg_sigmas", "orthoneg_sampling"  # in one run's own copy of the transformer options
+RUN = "orthoneg_run"  # in one run's own copy of the transformer options
+HANDOVERS = 32  # that a node remembers
+
+
+@dataclass
+class Run:
+    neighbours: list[float]  # the sigmas of the whole schedule, if they can be seen
+    source: float  # the sum of the latents that it starts from
+    sampling: Sampling | None = None
 
 
 def with_negatives(model: Any, *negatives: Negative) -> Any:
@@ -22,42 +32,47 @@ def with_negatives(model: Any, *negatives: Negative) -> Any:
         raise OrthonegError("chained nodes must use one method. Orthogonal Negative Guidance uses orthogonal.")
     patched = model.clone()
     if not negatives_of(model):
-        for kind, wrapper in {"outer_sample": note_sigmas, "sampler_sample": sample, "apply_model": apply}.items():
+        for kind, wrapper in {"outer_sample": outer_sample, "sampler_sample": sample, "apply_model": apply}.items():
             patched.add_wrapper_with_key(kind, "orthoneg", wrapper)
     patched.model_options.setdefault("transformer_options", {})[NEGATIVES] = negatives
     return patched
 
 
-def note_sigmas(executor: Any, noise: Any, latents: Any, sampler: Any, sigmas: Tensor, *args: Any, **kw: Any) -> Any:
-    """Before they are copied to the device."""
-    executor.class_obj.model_options["transformer_options"][SIGMAS] = with_neighbours(sigmas)
-    return executor(noise, latents, sampler, sigmas, *args, **kw)
+def outer_sample(executor: Any, noise: Any, latents: Any, sampler: Any, sigmas: Tensor, *args: Any, **kw: Any) -> Any:
+    """Here the sigmas and the latents are still those that pass from node to node."""
+    run = Run(with_neighbours(sigmas), float(latents.cpu().double().sum()))
+    executor.class_obj.model_options["transformer_options"][RUN] = run
+    result = executor(noise, latents, sampler, sigmas, *args, **kw)
+    if run.sampling and run.sampling.plan.schedule.last > 0:
+        handover = run.sampling.plan.negatives[-1].handover
+        handover[float(result.cpu().double().sum())] = run.sampling.plan.schedule.steps, run.sampling.gates
+        for oldest in list(handover)[:-HANDOVERS]:
+            del handover[oldest]
+    return result
 
 
 def sample(executor: Any, guider: Any, sigmas: Tensor, extra: Any, callback: Any, noise: Tensor, *args: Any) -> Any:
     options = extra["model_options"]["transformer_options"]
-    negatives, sampling, handover = options[NEGATIVES], None, {}
-    schedule = Schedule(sigmas.tolist(), options.get(SIGMAS, []), guider.inner_model.model_sampling)
-    if any(negative.is_on for negative in negatives):
+    negatives, run = options[NEGATIVES], options.setdefault(RUN, Run([], math.nan))
+    if on := [negative for negative in negatives if negative.is_on]:
         if "multigpu_clones" in extra["model_options"]:
             raise OrthonegError("cannot guide a model that is cloned across GPUs")
-        options[SAMPLING] = sampling = Sampling(Plan(negatives, guider, schedule, noise))
-        handover = sampling.plan.negatives[-1].handover
-        sampling.take_over(handover.get(f"{schedule.first:.5f}", {}))
+        schedule = Schedule(sigmas.tolist(), run.neighbours, guider.inner_model.model_sampling, bool(noise.any()))
+        schedule.steps, gates = on[-1].handover.get(run.source, (schedule.steps, {}))
+        run.sampling = Sampling(Plan(on, guider, schedule, noise))
+        run.sampling.take_over(gates)
     result = executor(guider, sigmas, extra, callback, noise, *args)
-    if sampling:
-        sampling.outcome.check()
-        if schedule.last > 0:
-            handover[f"{schedule.last:.5f}"] = sampling.gates
+    if run.sampling:
+        run.sampling.outcome.check()
     for negative in negatives:
-        report(negative, sampling)
+        report(negative, run.sampling)
     return result
 
 
 def apply(
     executor: Any, x: Tensor, sigma: Tensor, concat: Any, context: Any, control: Any, options: Any, **conds: Any
 ) -> Any:
-    marks, sampling = take_marks(conds, x), options.get(SAMPLING)
+    marks, sampling = take_marks(conds, x), getattr(options.get(RUN), "sampling", None)
     if sampling is None and any(negative.is_on for negative in options.get(NEGATIVES, ())):
         raise OrthonegError("this sampler does not go through a ComfyUI guider, so the negative cannot act")
     if sampling is None:
