@@ -32,14 +32,14 @@ def prepare():
     sys.path[:0] = str(CHECKOUT), str(ROOT / "tests")
 
 
-def start():
+def start(cpu=True):
     """Returns ComfyUI's `nodes`, with this repository loaded as a custom node."""
     import asyncio
 
     prepare()
     from comfy.cli_args import args
 
-    args.cpu = args.use_pytorch_cross_attention = True
+    args.cpu, args.use_pytorch_cross_attention = cpu, True
     import nodes
 
     for name in ("custom_sampler", "flux", "torch_compile"):

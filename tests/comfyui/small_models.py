@@ -49,6 +49,7 @@ LATENTS = {
 
 
 def build(name, dtype=torch.float32, stored=None, **changes):
+    import comfy.model_management
     import comfy.model_patcher
     import comfy.supported_models
     from comfy.ldm.flux.model import FluxParams
@@ -61,16 +62,16 @@ def build(name, dtype=torch.float32, stored=None, **changes):
         config = {k: v for k, v in config.items() if k not in unknown}
     kind = getattr(comfy.supported_models, name)(config)
     kind.set_inference_dtype(stored or dtype, dtype if stored else None)
-    model = kind.get_model({})
+    model = kind.get_model({}, device=(device := comfy.model_management.get_torch_device()))
     if name == "Flux3":  # its text's width is no setting
         model.diffusion_model.txt_in = type(model.diffusion_model.txt_in)(
             WIDTH, config["hidden_size"], bias=False, dtype=dtype
         )
     torch.manual_seed(0)
     for key, weight in model.diffusion_model.state_dict().items():  # ComfyUI leaves them uninitialised
-        values = torch.empty(weight.shape).uniform_(-1, 1) * 1.5 / weight.shape[-1] ** 0.5
+        values = torch.empty(weight.shape, device=device).uniform_(-1, 1) * 1.5 / weight.shape[-1] ** 0.5
         weight.copy_(values + ("norm" in key and weight.ndim == 1 and "bias" not in key))
-    return comfy.model_patcher.ModelPatcher(model, torch.device("cpu"), torch.device("cpu"))
+    return comfy.model_patcher.ModelPatcher(model, device, device)
 
 
 def text(seed, length, width=WIDTH, pooled=8, **options):

@@ -1,6 +1,8 @@
 """Times the node beside the unpatched model, in turns: FLUX's width, bfloat16, random weights, flan-t5-base's texts.
 
 python tests/comfyui/speed.py [--fp8]
+
+A GPU runs all of the blocks for 20 steps; a CPU runs 3 of them for one.
 """
 
 import argparse
@@ -13,19 +15,21 @@ import host
 import torch
 from small_models import build, text
 
-WIDE = {"hidden_size": 3072, "num_heads": 24, "axes_dim": [16, 56, 56], "mlp_ratio": 4.0, "depth": 1}
-BLOCKS = 3
+WIDE = {"hidden_size": 3072, "num_heads": 24, "axes_dim": [16, 56, 56], "mlp_ratio": 4.0}
+GPU = torch.cuda.is_available()
+DEPTH = {"depth": 19 if GPU else 1, "depth_single_blocks": 38 if GPU else 2}
+BLOCKS = sum(DEPTH.values())
 PROMPT = "A bright bathroom in an old house, with a tiled floor, a round mirror and a small window on the garden"
 
 
 @torch.no_grad()
 def main(fp8, side, steps, batch, rounds, negative):
-    nodes = host.start()
+    nodes = host.start(cpu=not GPU)
     node = nodes.NODE_CLASS_MAPPINGS["OrthogonalNegativeGuidance"]
     package = node.__module__.removesuffix(".hosts.comfyui.node")
     counting, texts = (import_module(f"{package}.bench.speed.{name}") for name in ("counting", "texts"))
     stored, encoder = torch.float8_e4m3fn if fp8 else None, texts.RealEncoder("google/flan-t5-base", torch.float32)
-    model = build("Flux", torch.bfloat16, stored, context_in_dim=4096, vec_in_dim=768, **WIDE)
+    model = build("Flux", torch.bfloat16, stored, context_in_dim=4096, vec_in_dim=768, **WIDE, **DEPTH)
     positive, negative = ([[encoder(x, 256, 4096)[0][None], text(len(x), 1, 1, 768)[0][1]]] for x in (PROMPT, negative))
     (guided,) = node().patch(model, negative, 4, start_percent=0)
 
@@ -63,6 +67,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fp8", action="store_true")
     parser.add_argument("--negative", default="bathtub")
-    for name, default in {"side": 1024, "steps": 1, "batch": 1, "rounds": 5}.items():
+    for name, default in {"side": 1024, "steps": 20 if GPU else 1, "batch": 1, "rounds": 5}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     main(**vars(parser.parse_args()))
