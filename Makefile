@@ -1,9 +1,7 @@
 # Each target sets up what it needs in .venv. In a fresh clone, choose another torch with, say, `make demo TORCH=torch`.
 PYTHON ?= python3
 BIN := .venv/bin
-# torchvision does not import beside an older torch, so the demo leaves torch alone once torchvision is there.
-DEMO_TORCH := $(or $(TORCH),$(if $(wildcard .venv/lib/*/site-packages/torchvision),torch,torch==2.13.0))
-TEST_TORCH := $(or $(TORCH),torch==2.14.1 torchvision==0.29.1)
+TORCH ?= torch==2.16.0
 
 .PHONY: demo test test-comfyui lint
 
@@ -24,12 +22,12 @@ lint: .venv/.tools
 
 .venv/.package: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(DEMO_TORCH:%='%') --editable .
+	$(BIN)/pip install --quiet $(TORCH:%='%') --editable .
 	touch $@
 
 .venv/.tools: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TEST_TORCH:%='%') --editable '.[dev]'
+	$(BIN)/pip install --quiet $(TORCH:%='%') --editable '.[dev]'
 	$(BIN)/python -c 'import torchvision'
 	touch .venv/.package $@
 

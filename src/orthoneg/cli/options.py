@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -13,8 +13,6 @@ from ..errors import OrthonegError
 from ..families import DEFAULT_PRESET, PRESETS
 from ..generate.request import DENOISE, LEAST_SCORE, MAX_SEED, MAX_STEPS, MAX_STRENGTH, SIDES, TRIES
 from ..loading.options import DTYPES, OFFLOADS, QUANTIZATIONS, LoadOptions, Lora
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class Number(click.FloatRange):
@@ -61,7 +59,7 @@ def editor(text: str) -> Any:
         raise click.BadParameter(str(error)) from error
 
 
-def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def options[Command: Callable[..., Any]](*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from PIL import Image
@@ -23,8 +23,7 @@ from .assessing import Assessor, Strengths, is_harmed
 from .jobs import Verification
 from .request import LEAST_SCORE, MAX_SEED, MAX_STRENGTH, TRIES
 
-T = TypeVar("T")
-Draw = Callable[[int, Strengths], tuple[Image.Image, T]]  # gives the picture to judge, and what to keep of it
+type Draw[T] = Callable[[int, Strengths], tuple[Image.Image, T]]  # gives the picture to judge, and what to keep of it
 
 RAISE, LOWER = 1.5, 0.5
 TRIES_A_SEED = 4
@@ -32,7 +31,7 @@ SEED_STRIDE = 1_000_003  # far apart, so that a second seed is not the first of 
 
 
 @dataclass(frozen=True)
-class Verified(Generic[T]):
+class Verified[T]:
     image: T  # the accepted try's, or else the best one's
     verified: bool
     chosen: Try
@@ -88,7 +87,7 @@ class Verifier:
     def accepts(self, attempt: Try) -> bool:
         return not (attempt.error or attempt.present or attempt.lost) and min([5, *attempt.scores]) >= self.least_score
 
-    def on_seed(self, draw: Draw[T], assessor: Assessor, seed: int, first: Strengths) -> Iterator[tuple[Try, T]]:
+    def on_seed[T](self, draw: Draw[T], assessor: Assessor, seed: int, first: Strengths) -> Iterator[tuple[Try, T]]:
         """The plain picture is a try only if it ends the work on this seed."""
         unguided = dict.fromkeys(first, 0.0)
         picture, kept = draw(seed, unguided)
@@ -109,7 +108,9 @@ class Verifier:
             strong |= {text: strengths[text] for text in too_strong}
             strengths = strengths | {text: between(weak.get(text), strong.get(text)) for text in stubborn + too_strong}
 
-    def search(self, draw: Draw[T], prompt: str, seed: int, first: Strengths, keep: Sequence[str] = ()) -> Verified[T]:
+    def search[T](
+        self, draw: Draw[T], prompt: str, seed: int, first: Strengths, keep: Sequence[str] = ()
+    ) -> Verified[T]:
         assessor, results = Assessor(self.judge, prompt, list(first), keep), list[tuple[Try, T]]()
         seeds = (value % (MAX_SEED + 1) for value in count(seed, SEED_STRIDE))
         for attempt, kept in islice((x for own in seeds for x in self.on_seed(draw, assessor, own, first)), self.tries):

@@ -6,14 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import OrthonegError, require
 from .base import Cancelled
 from .key import key_for, without_key
-
-T = TypeVar("T")
 
 TIMEOUT = 120.0  # seconds
 RETRIES = 4
@@ -65,7 +63,7 @@ class Client:
         self.api = openai.OpenAI(base_url=url, api_key=key_for(url), timeout=TIMEOUT, max_retries=0, http_client=http)
         self.url = url
 
-    def call(self, request: Callable[[Any], T], cancelled: threading.Event) -> T | Failure:
+    def call[T](self, request: Callable[[Any], T], cancelled: threading.Event) -> T | Failure:
         api = self.api
         outcome = attempt(request, api, cancelled)
         if isinstance(outcome, Failure) and outcome.status == 404 and not urlsplit(str(api.base_url)).path.strip("/"):
@@ -84,7 +82,7 @@ class Client:
         return OrthonegError(f"{self.url} fails: {failure.message.rstrip('.')}.{advice}", field)
 
 
-def attempt(request: Callable[[Any], T], api: Any, cancelled: threading.Event) -> T | Failure:
+def attempt[T](request: Callable[[Any], T], api: Any, cancelled: threading.Event) -> T | Failure:
     """A thread that waits on a socket cannot be interrupted, so the request gets one that can be left behind."""
     outcomes: SimpleQueue[T | Failure] = SimpleQueue()
 

@@ -5,11 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
 
 import torch.distributed
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,7 @@ class Worker:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def share(self, work: Sequence[T]) -> Sequence[T]:
+    def share[T](self, work: Sequence[T]) -> Sequence[T]:
         return work[self.rank :: self.count]
 
     def wait(self) -> None:
