@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 
 import click
@@ -36,7 +37,13 @@ orthoneg.add_command(bench)
 orthoneg.add_command(ui)
 
 
+def exit_quickly() -> None:
+    """Without walking all of torch's objects, which takes seconds, after Ctrl-C too."""
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # or triton lists the frozen objects as leaks
+
+
 def main(argv: list[str] | None = None) -> None:
-    atexit.register(gc.freeze)  # else the exit walks all of torch's objects, which takes seconds, after Ctrl-C too
+    atexit.register(exit_quickly)
     with explained():
         sys.exit(orthoneg.main(argv, "orthoneg", standalone_mode=False))

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import OrthonegError
@@ -32,8 +32,10 @@ def check_writable(path: Path, force: bool, suffix: str = ".png", field: str = "
             raise OSError(f"its name must end in {suffix}")
         if not path.parent.is_dir():
             raise OSError(f"there is no folder {path.parent}")
-        if os.path.lexists(path) and not force:
-            raise FileExistsError
+        with suppress(FileNotFoundError):
+            path.lstat()  # unlike `exists`, it fails for a name that is too long
+            if not force:
+                raise FileExistsError
         scratch.touch()
 
 
