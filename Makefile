@@ -8,7 +8,8 @@ TORCH ?= torch==2.16.0
 demo: .venv/.package
 	$(BIN)/orthoneg generate "A bathroom" --negative bathtub --model demo --seed 1 --compare
 
-test: lint test-comfyui
+test: .venv/.comfyui
+	$(MAKE) --jobs 2 lint test-comfyui
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # In a process of its own, where diffusers and the installed orthoneg cannot be imported.

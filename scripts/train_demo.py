@@ -159,7 +159,7 @@ def untrained_pipeline(vae: AutoencoderKL) -> FluxPipeline:
 
 def train_transformer(pipe: FluxPipeline, random: Random, steps: int, batch: int = 32) -> None:
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
-        chunks = [examples(random, 250) for _ in range(min(steps // 25 + 1, 240))]
+        chunks = [examples(random, min(250, steps * batch)) for _ in range(min(steps // 25 + 1, 240))]
         latents = torch.cat([pipe.vae.encode(pictures).latent_dist.mode() for pictures, _ in chunks]).float()
     latents = (latents - pipe.vae.config.shift_factor) * pipe.vae.config.scaling_factor
     latents = pipe._pack_latents(latents.contiguous(), len(latents), CHANNELS, LATENT_SIDE, LATENT_SIDE)

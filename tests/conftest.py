@@ -29,6 +29,10 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA GPU")
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or triton lists the frozen objects as leaks
+
+
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Runs the command in an empty folder. Returns its status, output and error output."""

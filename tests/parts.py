@@ -40,8 +40,8 @@ def qwen2_vl_processor(words):
     return transformers.Qwen2VLProcessor(pictures, words, transformers.Qwen2VLVideoProcessor(), words.chat_template)
 
 
-def qwen3_vl_processor(words):
-    pictures = transformers.Qwen2VLImageProcessor(size=PIXELS, patch_size=16)
+def qwen3_vl_processor(words, side=128):
+    pictures = transformers.Qwen2VLImageProcessor(size=PIXELS | {"longest_edge": side**2}, patch_size=16)
     return transformers.Qwen3VLProcessor(pictures, words, transformers.Qwen3VLVideoProcessor(), words.chat_template)
 
 

@@ -39,7 +39,8 @@ def test_the_demo_judge():
 
 @pytest.mark.download
 def test_a_real_model_on_real_photographs():
-    judge = JudgeSpec(SMOL).open()
+    judge = JudgeSpec(SMOL).open("cpu")
+    assert judge.model.dtype == torch.float32
     cat, coffee = (Image.fromarray(photo()) for photo in (skimage.data.chelsea, skimage.data.coffee))
     cases = [(cat, "cat", 0), (cat, "cup", 100), (coffee, "cup", 0), (coffee, "cat", 100)]
     for picture, target, absent in cases:
@@ -151,7 +152,7 @@ def test_a_real_server():
         port = probe.getsockname()[1]
     command = [Path(sys.executable).parent / "transformers", "serve", "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(
-        [*command, "--dtype", "bfloat16"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [*command, "--dtype", "float32"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:
         try:
             for _ in range(600):

@@ -255,7 +255,11 @@ def test_ctrl_c_at_any_line_of_ours_leaves_a_pipeline_that_works(name):
 
 
 def test_the_documented_recipe_serves_200_mixed_requests_on_8_threads():
-    recipe = example("serving.md", "ThreadPoolExecutor", {'"flux-schnell"': '"demo"'})
+    recipe = example(
+        "serving.md",
+        "ThreadPoolExecutor",
+        {'"flux-schnell"': '"demo"', "generator=generator": "generator=generator, num_inference_steps=4"},
+    )
     negatives = ["", "bathtub", "mirror", "bathtub, mirror", {"bathtub": 4, "mirror": 2}]
     prompts = ["A bathroom", "A beach"]
     kinds = [(prompt, negative, seed) for prompt in prompts for negative in negatives for seed in (0, 1)]

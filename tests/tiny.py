@@ -110,7 +110,7 @@ def qwen21():
         "transformer": d.QwenImage21Transformer2DModel(**HEADS, **sizes, axes_dims_rope=(4, 6, 6)),
         "vae": parts.qwen_vae(d.AutoencoderKLQwenImage21, halvings=4, decoder_base_dim=4),
         "text_encoder": parts.vision_language_model(),
-        "processor": parts.qwen3_vl_processor(parts.tokenizer()),
+        "processor": parts.qwen3_vl_processor(parts.tokenizer(), side=1024),  # the size that references are scaled to
     }
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..loading.placement import choose_device, choose_dtype
+from ..loading.placement import choose_device, choose_dtype, widened
 from ..loading.weights import reading
 from . import JudgeSpec
 from .server import ServerJudge
@@ -48,7 +48,7 @@ def open_writer(spec: JudgeSpec, device_name: str | None) -> Writer:
     device, tokenizer = choose_device(device_name, tiny=False), open_tokenizer(spec.model)
     with reading(f"the language model {spec.model}", "llm"):
         dtype = choose_dtype(device, small=False)
-        model = AutoModelForCausalLM.from_pretrained(spec.model, dtype=dtype, device_map=device)
+        model = widened(AutoModelForCausalLM.from_pretrained(spec.model, dtype=dtype, device_map=device), device)
 
     def write(text: str, limit: int, seed: int | None) -> str:
         inputs = prepare(tokenizer, text).to(device)

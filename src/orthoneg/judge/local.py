@@ -12,7 +12,7 @@ from PIL import Image
 from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
 from ..errors import require
-from ..loading.placement import choose_device, choose_dtype, free_memory, release_memory
+from ..loading.placement import choose_device, choose_dtype, free_memory, release_memory, widened
 from ..loading.weights import Mismatch, reading
 from . import DEFAULT
 from .base import ANSWER_TOKENS, FREE_TOKENS, Answer, Cancelled, Judge, Question, from_tokens
@@ -78,10 +78,11 @@ class LocalJudge(Judge):
         self.processor = open_processor(name)
         with reading(f"the judge {name}", "judge"):
             dtype, home = choose_dtype(device, small=False), "cpu" if takes_turns else device
-            self.model, found = AutoModelForImageTextToText.from_pretrained(
+            model, found = AutoModelForImageTextToText.from_pretrained(
                 name, dtype=dtype, device_map=home, output_loading_info=True
             )
         Mismatch(missing=list(found["missing_keys"])).refuse(name, "judge")
+        self.model = widened(model, device)
         self.size = sum(parameter.nbytes for parameter in self.model.parameters())
 
     @contextmanager

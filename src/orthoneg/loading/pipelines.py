@@ -24,14 +24,12 @@ from .components import Component, Loader, components_of
 from .identify import identify
 from .loras import add_loras
 from .options import SINGLE_FILES, LoadOptions
-from .placement import choose_device, choose_dtype, place
+from .placement import SMALL, choose_device, choose_dtype, place
 from .single_file import fitted, load_checkpoint
 from .sources import INDEXES, Source, announce, find_source, reaching, read_json
 from .weights import reading
 
 log = logging.getLogger("orthoneg")
-
-SMALL = 1e9  # bytes of weights up to which a CPU runs a model in float32
 
 
 @dataclass

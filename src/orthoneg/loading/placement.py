@@ -9,6 +9,7 @@ from torch import nn
 
 from ..errors import OrthonegError, first_line
 
+SMALL = 1e9  # bytes of weights up to which a CPU runs a model in float32
 HEADROOM = 3e9  # bytes for activations and the decoder, at about 1024²
 
 
@@ -30,6 +31,12 @@ def choose_dtype(device: torch.device, small: bool, float16: bool = False) -> to
     if float16 and device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < 8:
         return torch.float16
     return torch.bfloat16
+
+
+def widened(model: Any, device: torch.device) -> Any:
+    """For a model of transformers', whose size is known once it has loaded. Many CPUs are slow in bfloat16."""
+    small = model.get_memory_footprint() < SMALL and not getattr(model, "is_quantized", False)
+    return model.float() if small and device.type == "cpu" else model
 
 
 def modules_of(pipe: Any) -> dict[str, nn.Module]:
