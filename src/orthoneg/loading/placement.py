@@ -35,8 +35,8 @@ def choose_dtype(device: torch.device, small: bool, float16: bool = False) -> to
 
 def widened(model: Any, device: torch.device) -> Any:
     """For a model of transformers', whose size is known once it has loaded. Many CPUs are slow in bfloat16."""
-    small = model.get_memory_footprint() < SMALL and not getattr(model, "is_quantized", False)
-    return model.float() if small and device.type == "cpu" else model
+    dtype = choose_dtype(device, small=model.get_memory_footprint() < SMALL)
+    return model.float() if dtype == torch.float32 and not getattr(model, "is_quantized", False) else model
 
 
 def modules_of(pipe: Any) -> dict[str, nn.Module]:
