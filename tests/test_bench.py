@@ -1,12 +1,10 @@
 """`orthoneg bench`, on the embedded model."""
 
 import collections
-import csv
 import errno
 import itertools
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -18,37 +16,19 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 from judge_server import completion, serving
-from PIL import Image
-from PIL.PngImagePlugin import PngInfo
+from runs import RUN, SMALL, TWO, stamps, summary, table
 from saved import pixels, settings
-from tiny import FAMILIES, KONTEXT_AND_QWEN_EDIT
+from tiny import FAMILIES
 
 from orthoneg.bench.dcs import scores
 from orthoneg.bench.dcs.folder import Folder
-from orthoneg.bench.dcs.plan import from_format_1
 from orthoneg.bench.dcs.scores import as_csv
 from orthoneg.bench.report import write_report
-
-TWO = "prompt,target,category,source\nA bathroom,bathtub,rooms,mine\nA beach,umbrella,outdoors,mine\n"
-RUN = ("bench", "run", "--model", "demo", "--out", "run")
-SMALL = (*RUN, "--scenarios", "two.csv", "--seeds", "1")
 
 
 @pytest.fixture(autouse=True)
 def scenario_file(cli):
     Path("two.csv").write_text(TWO)
-
-
-def table(path):
-    return list(csv.DictReader(Path(path).read_text().splitlines()))
-
-
-def summary(folder="run"):
-    return {row["method"]: row for row in table(f"{folder}/summary.csv")}
-
-
-def stamps(folder, pattern="*.png"):
-    return {path.relative_to(folder): path.stat().st_mtime_ns for path in Path(folder).rglob(pattern)}
 
 
 def test_the_papers_scenarios(cli):
@@ -218,65 +198,12 @@ def test_failed_judgements_are_counted_and_tried_again(cli, monkeypatch):
     assert summary() == exact
 
 
-EDITOR = """
-import json, sys
-from PIL import Image
-keys = "input", "output", "instruction"
-jobs = json.load(open(sys.argv[1])) if len(sys.argv) == 2 else [dict(zip(keys, sys.argv[1:]))]
-for job in jobs:
-    print(job["instruction"], file=open("instructions.txt", "a"))
-    Image.open(job["input"]).transpose(0).save(job["output"])
-"""
-
-
-@pytest.mark.parametrize("placeholders", [["{jobs}"], ["{input}", "{output}", "{instruction}"]])
-def test_an_external_editor(cli, refusal, placeholders):
-    Path("edit.py").write_text(EDITOR)
-    Path("two.csv").write_text(TWO.replace("bathtub", "bathtub; $({a})"))
-    editor = ("--editor", "mine=" + json.dumps([sys.executable, "edit.py", *placeholders]))
-    assert cli(*SMALL, *editor, "--methods", "mine,mine@5").status == 0
-    assert list(summary()) == ["none", "mine", "mine@5"]
-    assert np.array_equal(pixels("run/pictures/mine/0001-1.png"), pixels("run/pictures/none/0001-1.png")[:, ::-1])
-    assert Path("instructions.txt").read_text().splitlines()[::3] == [
-        "Remove bathtub; $({a}).",
-        "Edit the image to remove umbrella while preserving the original scene described by: A beach.",
-    ]
-    cli("generate", "A bathroom", "-n", "bathtub", "-m", "demo", *editor, "--method", "mine", "-o", "one.png")
-    assert settings("one.png")["instruction"] == "Remove bathtub."
-    Path("edit.py").write_text("raise SystemExit(3)")
-    assert "give its command again" in refusal("bench", "edit", "run", "--methods", "mine@2")
-    assert "status 3" in refusal("bench", "edit", "run", *editor, "--methods", "mine@2")
-
-
-def test_a_mistyped_editor_or_judge_can_be_corrected(cli, refusal):
-    Path("edit.py").write_text(EDITOR)
-    assert "cannot start" in refusal(*SMALL, "--methods", "none", "--editor", 'mine=["./pyhton", "{jobs}"]')
-    assert cli(*SMALL, "--editor", "mine=" + json.dumps([sys.executable, "edit.py", "{jobs}"])).status == 0
-    before = summary()
-    Path("empty").mkdir()
-    assert "cannot load" in refusal("bench", "judge", "run", "--judge", "empty")
-    assert "has not judged" in refusal("bench", "report", "run", "--judge", "empty")
-    assert cli("bench", "run", "run").status == 0
-    assert summary() == before
-    assert before["mine"]["judged"] == "2"
-
-
 def test_a_changed_method_file_is_never_mixed_in(cli, refusal):
     Path("mine.py").write_text("import orthoneg\nclass Mine(orthoneg.Orthogonal): pass\n")
     assert cli(*SMALL, "--methods", "mine.py").status == 0
     Path("mine.py").write_text("import orthoneg\nclass Mine(orthoneg.NAG): pass\n")
     assert "name its file again" in refusal("bench", "run", "run", "--seeds", "2")
     assert "Use a new folder" in refusal("bench", "run", "run", "--seeds", "2", "--methods", "mine.py")
-
-
-@pytest.mark.parametrize("name", KONTEXT_AND_QWEN_EDIT)
-def test_the_editors_in_diffusers(cli, name):
-    KONTEXT_AND_QWEN_EDIT[name].build().save_pretrained("editor")
-    Path("two.csv").write_text("prompt,target\nA bathroom,bathtub\n")
-    result = cli(*SMALL, "--editor", f"{name}=editor", "--methods", name)
-    assert result.status == 0, result.err
-    assert pixels(f"run/pictures/{name}/0001-1.png").shape == (48, 48, 3)
-    assert float(summary()[name]["seconds"]) > float(summary()["none"]["seconds"])
 
 
 def test_sd3_gets_the_papers_settings(cli):
@@ -292,70 +219,6 @@ def test_intervals_resample_whole_scenarios():
     values = np.repeat(np.arange(100) % 2 * 100.0, 50)  # 50 seeds that agree, in each of 100 scenarios
     pictures = pd.DataFrame({"scenario": np.repeat(np.arange(100), 50), "suppression": values})
     assert scores.interval(pictures, "suppression") == pytest.approx((50 - 9.8, 50 + 9.8), abs=1)
-
-
-def test_a_format_1_folder_opens_whole(cli):
-    shutil.copytree(Path(__file__).parent / "stored" / "run-1", "run")
-    assert cli("bench", "report", "run").status == 0
-    assert [(name, row["suppression"], row["judged"]) for name, row in summary().items()] == [
-        ("none", "0.0", "1"),
-        ("orthogonal", "100.0", "1"),
-    ]
-    assert {row["method"]: row["preference"] for row in table("run/preference.csv")} == {
-        "orthogonal": "100.0",
-        "none": "0.0",
-    }
-    assert table("run/agreement.csv")[0].items() >= {"measure": "accuracy", "value": "1.0"}.items()
-
-
-def test_a_format_1_folder_resumes_as_format_2(cli, refusal):
-    shutil.copytree(Path(__file__).parent / "stored" / "run-1", "run")
-    old, before = pixels("run/pictures/orthogonal/0001-1.png"), stamps("run/pictures/none")
-    assert "another dtype" in refusal("bench", "run", "run", "--dtype", "bfloat16")
-    Path("run/pictures/orthogonal/0001-1.png").unlink()
-    assert cli("bench", "run", "run").status == 0
-    assert stamps("run/pictures/none") == before
-    assert abs(pixels("run/pictures/orthogonal/0001-1.png").astype(int) - old).max() <= 1
-    plan = json.loads(Path("run/run.json").read_text())
-    assert plan["format"] == 2
-    assert plan["setup"]["model"].items() < settings("run/pictures/orthogonal/0001-1.png").items()
-
-
-def test_format_1s_files_and_their_fingerprints_are_carried_over():
-    stored = json.loads((Path(__file__).parent / "stored" / "run-1" / "run.json").read_text())
-    stored["model"] = {"name": "/models/mine", "transformer": "/t.gguf", "loras": [["/a.safetensors", 0.5]]}
-    stored["settings"] |= {"model": "mine", "transformer": "tt", "lora": [["aa", 0.5]], "quantize": "4bit"}
-    plan = from_format_1(stored, Path("judgements"))
-    assert plan.setup.identity() | {"fold": plan.fold} == stored["settings"]
-    model = plan.setup.model
-    assert (model.model, model.transformer, model.loras[0].file) == ("/models/mine", "/t.gguf", "/a.safetensors")
-    assert not plan.setup.demo
-
-
-@pytest.mark.parametrize("damage", ["cut", "type", "key"])
-@pytest.mark.parametrize(
-    ("file", "key"),
-    [
-        ("run.json", "seeds"),
-        ("run.json", "settings"),
-        ("pictures/none/0001-1.png", "seconds"),
-        ("judgements/demo/none/0001-1.json", "quality"),
-        ("study/keys/000000000000.json", "questions"),
-        ("study/answers/synthetic-ratings.json", "answers"),
-    ],
-)
-def test_a_damaged_record_gets_one_line_that_names_its_file(refusal, file, key, damage):
-    shutil.copytree(Path(__file__).parent / "stored" / "run-1", "run")
-    path = Path("run", file)
-    record = settings(path) if path.suffix == ".png" else json.loads(path.read_text())
-    text = json.dumps(record | {key: [[7]] if damage == "type" else {"other": 1}})
-    text = json.dumps(record)[:-9] if damage == "cut" else text
-    if path.suffix == ".png":
-        (info := PngInfo()).add_itxt("orthoneg", text)
-        Image.fromarray(pixels(path)).save(path, pnginfo=info)
-    else:
-        path.write_text(text)
-    assert f"cannot read {path}: " in refusal("bench", "report", "run")
 
 
 def test_users_text_stays_text_and_the_papers_figures_are_marked(cli, browser):
