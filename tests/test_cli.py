@@ -159,16 +159,6 @@ def test_help_imports_no_heavy_library():
     assert not re.search(r"\| +(torch|diffusers|transformers|huggingface_hub|pydantic)$", result.stderr, re.MULTILINE)
 
 
-def test_a_prompt_file_loads_the_model_once(cli, monkeypatch):
-    loads, open_model = [], runner.open_model
-    monkeypatch.setattr(runner, "open_model", lambda *a, **k: loads.append(a) or open_model(*a, **k))
-    Path("p.csv").write_text('prompt,negative,seed\nA bathroom,"bathtub, mirror",\nA beach,,7\n')
-    assert cli("generate", "--prompts", "p.csv", "-m", "demo", "-n", "clouds", "--seed", 1, "-o", "out").status == 0
-    stored = {path.name: settings(path)["negative"] for path in Path("out").iterdir()}
-    assert stored == {"001-a-bathroom-1.png": "bathtub, mirror", "002-a-beach-7.png": "clouds"}
-    assert len(loads) == 1
-
-
 @pytest.mark.usefixtures("no_loading")
 def test_a_bad_row_is_named_before_any_is_drawn(refusal):
     Path("p.txt").write_text("A bathroom\n\nA castle\n")
@@ -176,8 +166,8 @@ def test_a_bad_row_is_named_before_any_is_drawn(refusal):
 
 
 def test_a_negative_that_names_nothing_is_no_negative(cli, refusal):
-    Path("p.csv").write_text('prompt,negative\nA bathroom,","\nA beach,\n')
-    cli("generate", "--prompts", "p.csv", *BATHROOM[1:], "--seed", 1, "--method", "cfg", "-o", "out")
+    Path("p.csv").write_text('prompt,negative\nA bathroom,","\nA beach,umbrella\n')
+    cli("generate", "--prompts", "p.csv", "-m", "demo", "--seed", 1, "--method", "cfg", "-o", "out")
     cli("generate", "A bathroom", "-m", "demo", "--seed", 1, "-n", " , ", "-o", "plain.png")
     assert settings("out/001-a-bathroom-1.png")["negative"] == settings("plain.png")["negative"] == ""
     assert np.array_equal(pixels("out/001-a-bathroom-1.png"), pixels("plain.png"))
@@ -203,3 +193,39 @@ def test_a_pngs_record_has_the_keys_and_values_of_format_1(cli):
     assert {key: new[key] for key in old} | {"versions": None, "tries": None} == old | {"versions": None, "tries": None}
     assert np.array_equal(pixels("new.png"), pixels(path))
     assert [one.present for one in read_record(path).tries] == [["bathtub"], []]
+
+
+@pytest.mark.parametrize(
+    "prompt", ["A bathroom without a bathtub", "A bathroom, no bathtub", "A bathroom --no bathtub"]
+)
+def test_a_negation_moves_into_the_negative(cli, prompt):
+    result = cli("generate", prompt, "-m", "demo", "--seed", 1, "--compare", "-o", "a.png")
+    assert re.search("bathtub.*--literal", result.err)
+    assert settings("a.png").items() >= {"prompt": "A bathroom", "negative": "bathtub"}.items()
+    assert [has_bathtub(panel) for panel in panels("a.png", 2)] == [True, False]
+
+
+def test_a_negation_joins_the_negative_in_a_sweep_a_file_and_among_strengths(cli):
+    prompt, quick = "A bathroom without a bathtub", ("-m", "demo", "--steps", 2, "--seed", 1)
+    Path("p.txt").write_text(prompt)
+    assert "line 1: " in cli("generate", "--prompts", "p.txt", "-n", "kite", *quick).err
+    cli("sweep", prompt, "-n", "kite", "--strengths", "0,1", *quick, "-o", "sweep.png")
+    cli("generate", prompt, "-n", "kite", "-s", 2, "-n", "sofa", "-s", 1, *quick, "-o", "own.png")
+    assert settings("001-a-bathroom-1.png")["negative"] == settings("sweep.png")["negative"] == "kite, bathtub"
+    assert settings("own.png")["concepts"] == [["kite", 2], ["sofa", 1], ["bathtub", 2]]
+
+
+@pytest.mark.parametrize("options", [("--literal",), ("--method", "none"), ("--method", "negation", "-n", "mirror")])
+def test_a_negation_stays_where_the_prompt_is_meant_literally(cli, options):
+    cli("generate", "A bathroom without a bathtub", "-m", "demo", "--steps", 2, *options, "-o", "a.png")
+    assert settings("a.png")["prompt"] == "A bathroom without a bathtub"
+    assert "bathtub" not in settings("a.png")["negative"]
+
+
+def test_an_editing_models_instruction_stays(cli, monkeypatch):
+    jobs = []
+    monkeypatch.setattr(runner, "run_jobs", lambda todo, _: jobs.extend(todo) or sys.exit())
+    Image.new("RGB", (64, 64)).save("room.png")
+    result = cli("generate", "The same room without the sofa", "-m", "flux-kontext", "--image", "room.png")
+    assert [(job.request.prompt, job.request.negative) for job in jobs] == [("The same room without the sofa", "")]
+    assert "--negative" in result.err

@@ -17,7 +17,7 @@ from orthoneg.generate.prompts import read_prompts
 from orthoneg.generate.request import Request
 from orthoneg.storage.pictures import read_image
 
-ROWS = [("A café, at night", "NA"), ("007", "base")]
+ROWS = [("A café, at night", "base, NA"), ("007", "base")]
 TABLE = 'prompt,negative\n"A café, at night",NA\n007,\n'
 NESTED = "[" * 300_000
 
@@ -53,7 +53,7 @@ def read(tmp_path, name, content):
         ("a.txt", "sep=;\nprompt;negative\nA café, at night;NA\n007;\n"),
         ("a.md", "# Mine\n\n| **Prompt** | Negative |\n|:--|--:|\n| A café, at night | NA |\n| 007 | |\n"),
         ("a.txt", "prompt | negative\n--- | ---\nA café, at night | NA\n007 |\n"),
-        ("a.xlsx", {"Mine": [["Title"], [], [None, "Prompt", "Negative"], [None, *ROWS[0]], [None, "007"]]}),
+        ("a.xlsx", {"Mine": [["Title"], [], [None, "Prompt", "Negative"], [None, ROWS[0][0], "NA"], [None, "007"]]}),
         ("a.json", '{"rows": [{"prompt": "A café, at night", "negative": ["NA"]}, "007\\u0000"]}'),
         ("a.CSV", "\ufeffPrompt;Negative Prompt;Notes\r\nA café, at night;NA;x\r\n;;\r\n007\r\n"),
         ("a.csv", 'sep=,\nMy prompts,\n\n NEGATIVE , "prompt",\nNA, "A café, at night",\n,007,'),
@@ -120,12 +120,12 @@ def test_an_accent_far_into_a_file(tmp_path):
 )
 def test_a_clear_column_is_read(tmp_path, name):
     found = read(tmp_path, "a.csv", f"prompt;{name};Strength (α);steps\na;b;2,5;8\n")
-    assert found == [Request("a", "b", strength=2.5, steps=8)]
+    assert found == [Request("a", "base, b", strength=2.5, steps=8)]
 
 
 def test_other_columns_are_named(tmp_path, caplog):
     content = ",prompt,prompt_2,speed,things to avoid,sead,negatve,empty\n0,a,b,3,c,4,d,\n"
-    assert read(tmp_path, "a.csv", content) == [Request("a", "d")]
+    assert read(tmp_path, "a.csv", content) == [Request("a", "base, d")]
     assert "'negatve' as the negative" in caplog.text
     assert "not used: the unnamed column 1, 'prompt_2', 'speed', 'things to avoid', 'sead'. " in caplog.text
 

@@ -7,16 +7,17 @@ with orthoneg.suppress(pipe, "bathtub"):
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import NoEffectWarning, OrthonegError, TruncationWarning, VerificationWarning
+from .errors import NoEffectWarning, OrthonegError, SettingsWarning, TruncationWarning, VerificationWarning
 
 if TYPE_CHECKING:
+    from .generate.saving import save
     from .generate.verifying import verify
     from .guidance.methods import NAG, NASA, VSF, Anchored, Method, Orthogonal
     from .hosts.diffusers import Embeddings, encode, suppress, wrap
     from .hosts.diffusers.heatmap import Heatmap
     from .loading.pipelines import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "NAG",
     "NASA",
@@ -28,10 +29,12 @@ __all__ = [
     "NoEffectWarning",
     "Orthogonal",
     "OrthonegError",
+    "SettingsWarning",
     "TruncationWarning",
     "VerificationWarning",
     "encode",
     "load",
+    "save",
     "suppress",
     "verify",
     "wrap",
@@ -43,6 +46,7 @@ _HOMES = {
     **dict.fromkeys(["Anchored", "Method", "NAG", "NASA", "Orthogonal", "VSF"], ".guidance.methods"),
     "encode": ".hosts.diffusers",
     "load": ".loading.pipelines",
+    "save": ".generate.saving",
     "suppress": ".hosts.diffusers",
     "wrap": ".hosts.diffusers",
     "verify": ".generate.verifying",

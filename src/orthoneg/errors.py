@@ -21,6 +21,10 @@ class NoEffectWarning(UserWarning):
     """A negative was given in a way that leaves the picture as it would be without."""
 
 
+class SettingsWarning(UserWarning):
+    """A picture was saved with settings that do not say all of how it was drawn."""
+
+
 class VerificationWarning(UserWarning):
     """A picture stayed unverified, or its prompt asks for what its negative keeps out."""
 

@@ -2,20 +2,34 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
 
 from ..errors import OrthonegError
 from ..families.base import Preset
 from ..judge import JudgeSpec
 from ..loading.options import LoadOptions
-from ..storage.files import check_writable
 from .editors import Editor
 from .prompts import COLUMNS
-from .request import LEAST_SCORE, TRIES, Request
+from .request import LEAST_SCORE, MAX_SEED, TRIES, Request
 
-Job = tuple[str, Request]  # its place in the prompt file, if there is one, and its request
+UNSEEDED = -1  # the seed of a request that is yet to get one
+
+
+class Job(NamedTuple):
+    request: Request
+    place: str = ""  # in the prompt file, if there is one
+    number: int = 1  # among its rows
+    note: str | None = None  # on the negations in its prompt
+
+    def seeded(self, first: int) -> "Job":
+        if self.request.seed != UNSEEDED:
+            return self
+        return self._replace(request=replace(self.request, seed=(first + self.number - 1) % (MAX_SEED + 1)))
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,8 @@ class JobOptions:
     editor: Editor | None = None
     heatmap: bool = False
     verification: Verification | None = None
+    image: Image.Image | None = None
+    mask: Image.Image | None = None
 
 
 def stem_for(prompt: str, seed: int) -> str:
@@ -43,27 +59,25 @@ def stem_for(prompt: str, seed: int) -> str:
     return f"{words}-{seed}"
 
 
-def paths_for(requests: list[Request], layout: str, output: Path | None, force: bool, folder: bool) -> list[Path]:
-    """Where to save. Refuses now what could not be written later."""
-    stems = [stem_for(one.prompt, one.seed) + ("" if layout == "single" else f"-{layout}") for one in requests]
-    if folder:
-        output = output or Path()
-        try:
-            output.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OrthonegError(f"cannot make the folder {output}: {error.strerror}", "output") from error
-        digits = max(3, len(str(len(stems))))
-        paths = [output / f"{number:0{digits}}-{stem}.png" for number, stem in enumerate(stems, 1)]
-    else:
-        names = (Path(stems[0] + (f"-{number}" if number > 1 else "") + ".png") for number in count(1))
-        paths = [output or next(name for name in names if not name.exists())]
-    for path in paths:
-        check_writable(path, force)
-    return paths
+def name_for(request: Request, layout: str) -> str:
+    return stem_for(request.prompt, request.seed) + ("" if layout == "single" else f"-{layout}")
+
+
+def free_path(request: Request, layout: str) -> Path:
+    names = (Path(name_for(request, layout) + (f"-{number}" if number > 1 else "") + ".png") for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def paths_in(folder: Path, jobs: list[Job], layout: str, rows: int) -> list[Path]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OrthonegError(f"cannot make the folder {folder}: {error.strerror}", "output") from error
+    return [folder / f"{job.number:0{max(3, len(str(rows)))}}-{name_for(job.request, layout)}.png" for job in jobs]
 
 
 def check_jobs(jobs: list[Job], preset: Preset) -> None:
-    for place, request in jobs:
+    for request, place, *_ in jobs:
         try:
             request.check_for(preset)
         except OrthonegError as error:

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import OrthonegError, within
 from ..families.tokens import is_blank
 from ..storage.tables import Row, read_table
-from .request import MAX_GUIDANCE, MAX_SEED, MAX_STEPS, MAX_STRENGTH, SIDES, Request, parse_number, parse_size
+from .request import NUMBERS, Request, parse_number, parse_size
 
 MAX_PROMPTS = 10_000
 COLUMNS = {
@@ -26,20 +26,12 @@ COLUMNS = {
     "start_step": ("start step",),
     "end_step": ("end step",),
 }  # fmt: skip
-NUMBERS: dict[str, tuple[type[float], int, int]] = {  # each one's kind, greatest and least
-    "strength": (float, MAX_STRENGTH, 0),
-    "guidance": (float, MAX_GUIDANCE, 0),
-    "seed": (int, MAX_SEED, 0),
-    "steps": (int, MAX_STEPS, 1),
-    "start_step": (int, MAX_STEPS, 0),
-    "end_step": (int, MAX_STEPS, 1),
-    "width": (int, SIDES[1], SIDES[0]),
-    "height": (int, SIDES[1], SIDES[0]),
-}
 
 
 def read_prompts(path: Path, base: Request) -> list[tuple[str, Request]]:
-    """Each row's place in the file, and its request. `base` supplies what a row leaves empty."""
+    """Each row's place in the file, and its request. `base` supplies what a row leaves empty, and its negative
+    comes before the row's.
+    """
     with within(path, "prompts"):
         rows = read_table(path, COLUMNS)
         if not 0 < len(rows) <= MAX_PROMPTS:
@@ -72,6 +64,7 @@ def request_for(row: Row, base: Request) -> Request:
         sides = tuple(changes.pop(side) for side in ("width", "height") if side in changes)
         if sides and (len(sides) == 1 or changes.setdefault("size", sides) != sides):
             raise OrthonegError("give either a size, or both a width and a height")
-        if values.keys() & {"negative", "strength"}:
+        own = changes.pop("negative", "")
+        if "strength" in changes and is_blank(own):  # else it is that negative's, beside the command's concepts
             changes["concepts"] = ()
-        return replace(base, **changes)
+        return replace(base, **changes).with_negative(own, changes.get("strength"))

@@ -2,12 +2,13 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..demo.world import check_words
 from ..errors import OrthonegError
 from ..families.base import Preset
-from ..families.tokens import is_blank
+from ..families.tokens import concepts_in, is_blank
+from ..negations import split_negations
 
 MAX_SEED = 2**63 - 1
 MAX_STEPS = 500
@@ -16,8 +17,24 @@ MAX_GUIDANCE = 100
 MAX_CHARACTERS = 10_000
 SIDES = (16, 4096)
 DENOISE = 0.6
+MAX_SWEEP = 12
 SWEEP = (0, 1, 2, 4, 6)
+SWEEPS = {"cfg": (0, 2, 3.5, 5, 7), "nag": (0, 2, 4, 6, 9), "nasa": (0, 0.1, 0.2, 0.3, 0.5)}  # their scales are not α
 TRIES, LEAST_SCORE = 6, 4  # of verified removal
+NUMBERS: dict[str, tuple[type[float], int, int]] = {  # each one's kind, greatest and least
+    "strength": (float, MAX_STRENGTH, 0),
+    "guidance": (float, MAX_GUIDANCE, 0),
+    "seed": (int, MAX_SEED, 0),
+    "steps": (int, MAX_STEPS, 1),
+    "start_step": (int, MAX_STEPS, 0),
+    "end_step": (int, MAX_STEPS, 1),
+    "width": (int, SIDES[1], SIDES[0]),
+    "height": (int, SIDES[1], SIDES[0]),
+}
+
+
+def sweep_for(method: str | None) -> tuple[float, ...]:
+    return SWEEPS.get((method or "").partition("@")[0], SWEEP)
 
 
 def parse_number(text: str, name: str, kind: type[float] = float, limit: int = MAX_STRENGTH, least: int = 0) -> float:
@@ -64,6 +81,22 @@ class Request:
         if is_blank(self.negative):
             object.__setattr__(self, "negative", "")
         object.__setattr__(self, "keep", tuple(text.strip() for text in self.keep if not is_blank(text)))
+
+    def with_negative(self, negative: str, strength: float | None = None) -> "Request":
+        """Adds to its own. Where each concept has a strength, the new one has `strength`, or else the highest."""
+        if not (new := [concept for concept in concepts_in(negative) if concept not in concepts_in(self.negative)]):
+            return self
+        added = ", ".join(new) if self.negative else negative
+        strength = max(dict(self.concepts).values(), default=0) if strength is None else strength
+        concepts = (*self.concepts, (added, strength)) if self.concepts else ()
+        return replace(self, negative=", ".join(filter(None, (self.negative, added))), concepts=concepts)
+
+    def without_negations(self) -> tuple["Request", str | None]:
+        """With "without X" moved from the prompt to the negative, and a note of that for the user."""
+        if self.method in ("none", "negation"):  # the first would ignore it, and the second would put it back
+            return self, None
+        found = split_negations(self.prompt)
+        return replace(self, prompt=found.prompt).with_negative(", ".join(found.moved), self.strength), found.note
 
     def texts(self) -> list[tuple[str, str]]:
         return [(self.prompt, "prompt"), (self.negative, "negative"), *((text, "keep") for text in self.keep)]

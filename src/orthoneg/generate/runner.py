@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from PIL import Image
-
 from ..errors import OrthonegError
 from ..families.base import Preset
 from ..loading.pipelines import open_model, resolve
@@ -22,25 +20,21 @@ from .verifying import open_verifier
 log = logging.getLogger("orthoneg")
 
 
-def resolve_job(
-    request: Request, options: JobOptions, preset: Preset, image: Image.Image | None, mask: Image.Image | None
-) -> list[Resolved]:
+def resolve_job(request: Request, options: JobOptions, preset: Preset) -> list[Resolved]:
     """One for each strength of a sweep, or else just one."""
     if preset.needs_prompt and not request.prompt.strip():
         raise OrthonegError("this model takes no empty prompt", "prompt")
     request = replace(request, method="none") if options.editor else request
     requests = [replace(request, strength=strength) for strength in options.strengths] or [request]
-    panels = [resolve_request(request, preset, image, mask) for request in requests]
+    panels = [resolve_request(request, preset, options.image, options.mask) for request in requests]
     check_extras(panels[0], options.heatmap, options.verification is not None)
     return panels
 
 
-def run_jobs(
-    jobs: list[Job], options: JobOptions, image: Image.Image | None, mask: Image.Image | None
-) -> Iterator[Drawn]:
-    source, loading = resolve(options.model, options.loading)
+def run_jobs(jobs: list[Job], options: JobOptions) -> Iterator[Drawn]:
+    (source, loading), image = resolve(options.model, options.loading), options.image
     check_jobs(jobs, source.preset)
-    resolved = [resolve_job(request, options, source.preset, image, mask) for _, request in jobs]
+    resolved = [resolve_job(job.request, options, source.preset) for job in jobs]
     if (least := source.preset.least_area) and math.prod(resolved[0][0].size) < 0.9 * least:
         log.info("This model needs %.0f megapixels, so it draws that many and scales the picture down.", least / 1e6)
     verifier = open_verifier(options.verification, source.preset, loading.device) if options.verification else None

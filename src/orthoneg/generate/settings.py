@@ -11,14 +11,15 @@ from ..guidance.methods import Method
 from ..guidance.settings import Settings
 from ..hosts.diffusers.concepts import parse
 from ..hosts.diffusers.masks import read_mask
-from ..storage.pictures import PictureSettings, fitted
+from ..storage.pictures import MASK_SIDE, PictureSettings, encoded_mask, fitted
 from .methods import attention_method, resolve_strength
 from .request import DENOISE, Request
 
 
 class Resolved(PictureSettings):
     attention: InstanceOf[Method] | None  # None for a method that only changes the pipeline's arguments
-    mask_picture: InstanceOf[Image.Image] | None
+    mask_picture: InstanceOf[Image.Image] | None  # as it lies over the picture
+    mask_png: str | None
 
 
 def resolve_request(
@@ -42,6 +43,7 @@ def resolve_request(
     if image and preset.image_use != "start" and min(image.size) < preset.multiple:
         raise OrthonegError(f"a reference needs {preset.multiple} pixels or more on each side", "image")
     size, denoise = request.size or default_size(preset, image), resolve_denoise(request, preset, steps)
+    grey = mask and grey_mask(mask)
     filled = {
         "method": name,
         "attention": method,
@@ -51,7 +53,8 @@ def resolve_request(
         "guidance": preset.guidance if request.guidance is None else request.guidance,
         "size": size,
         "denoise": denoise,
-        "mask_picture": mask and resolve_mask(mask, image if denoise else None, size),
+        "mask_picture": grey and resolve_mask(grey, image if denoise else None, size),
+        "mask_png": grey and encoded_mask(grey),
     }
     return Resolved.model_validate(asdict(request) | filled)
 
@@ -73,9 +76,15 @@ def default_size(preset: Preset, image: Image.Image | None) -> tuple[int, int]:
     return width, height
 
 
-def resolve_mask(mask: Image.Image, start: Image.Image | None, size: tuple[int, int]) -> Image.Image:
-    """In grey. It lies over the picture to start from, and so is cropped as that is."""
+def grey_mask(mask: object) -> Image.Image:
+    """Small enough to store in the PNG."""
     grey = Image.fromarray((255 * read_mask(mask)).round().byte().numpy())
+    grey.thumbnail((MASK_SIDE, MASK_SIDE), Image.Resampling.BOX)
+    return grey
+
+
+def resolve_mask(grey: Image.Image, start: Image.Image | None, size: tuple[int, int]) -> Image.Image:
+    """It lies over the picture to start from, and so is cropped as that is."""
     grey = fitted(grey.resize(start.size), size) if start else grey
     read_mask(grey)  # the crop may have left nothing
     return grey

@@ -19,7 +19,8 @@ from ..families.base import Preset
 from ..hosts.diffusers.calls import Defaults, subclass
 from ..hosts.diffusers.compiling import compile_blocks
 from ..hosts.diffusers.pipeline import PipelineView
-from ..storage.records import LoraRecord, ModelRecord
+from ..storage.hashes import file_hash, sampled_hash
+from ..storage.records import HashedModel, LoraRecord, ModelRecord
 from .checkpoint import open_checkpoint, read_safetensors
 from .components import WEIGHTED, Component, Loader, components_of
 from .identify import identify
@@ -37,7 +38,7 @@ log = logging.getLogger("orthoneg")
 class Model:
     pipe: Any
     preset: Preset
-    record: ModelRecord  # with file names, but no paths
+    record: HashedModel  # with file names, but no paths
     offload: str
     quiet: bool  # no progress bar
     heading: str = ""  # of the progress bar
@@ -60,7 +61,8 @@ def load(name: str = DEFAULT_PRESET, **options: Any) -> Any:
         options["dtype"] = str(options["dtype"]).removeprefix("torch.")
     model = open_model(*resolve(str(name), LoadOptions(**options)))
     pipe, preset = model.pipe, model.preset  # base and Turbo share a class, and so its defaults
-    defaults = Defaults(preset.sampling(preset.steps, preset.guidance), preset.family.diffusers.blank_negative)
+    sampling = preset.sampling(preset.steps, preset.guidance)
+    defaults = Defaults(sampling, preset.family.diffusers.blank_negative, model.record)
     pipe.__class__ = subclass(type(pipe), defaults)
     return pipe
 
@@ -126,6 +128,17 @@ def model_record(source: Source, options: LoadOptions, paths: bool) -> ModelReco
     )
 
 
+def hashed_record(source: Source, options: LoadOptions) -> HashedModel:
+    """For a picture: with names and hashes in place of paths."""
+    own = [] if source.is_published else sorted(Path(source.location, source.denoiser).glob("*.safetensors"))
+    weights = [Path(options.transformer)] if options.transformer else own
+    return HashedModel(
+        **dict(model_record(source, options, paths=False)),
+        weights_hash=sampled_hash(weights) if weights else None,
+        lora_hashes=tuple(file_hash(Path(file)) for file, _ in options.loras),
+    )
+
+
 @contextmanager
 def loading_bars(shown: bool) -> Iterator[None]:
     with ExitStack() as stack:
@@ -155,7 +168,7 @@ def open_model(source: Source, options: LoadOptions, reserve: int = 0, quiet: bo
         compile_blocks(view, offload.startswith(("none", "model")) and not hasattr(view.model, "hf_quantizer"))
     if quiet:
         pipe.set_progress_bar_config(disable=True)
-    record = model_record(source, options, paths=False)
+    record = hashed_record(source, options)
     log.info("Running on %s in %s. Offloading: %s.", device, record.dtype, offload)
     return Model(pipe, preset, record, offload, quiet)
 

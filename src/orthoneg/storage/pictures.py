@@ -1,20 +1,22 @@
 """Reading and saving pictures, with the record that a PNG stores."""
 
+import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops, ImageOps, ImageStat
 from PIL.PngImagePlugin import PngInfo
 
 from ..errors import OrthonegError, first_line
-from .records import ModelRecord, Record, parsing
+from .records import HashedModel, Record, parsing
 
 KEY = "orthoneg"
 ENLARGEMENT = 8
 MAX_PIXELS = 64_000_000  # of a picture that is read
+MASK_SIDE = 1024  # at most. That is four times the tokens on a side of the largest picture.
 REDRAW = "Delete it to have it drawn again."
 
 
@@ -60,13 +62,17 @@ class Try:
         return [score for score in (self.alignment, self.quality) if score is not None]
 
 
-class PictureRecord(ModelRecord, PictureSettings):
+class PictureRecord(HashedModel, PictureSettings):
     """The JSON in a PNG. A field with a default is stored only where it was set."""
 
     format: Literal[1]
     text_length: int | None
     versions: dict[str, str]
     layout: str | None = None
+    mask_png: str | None = None  # in base 64
+    image_hash: str | None = None
+    unrecorded: Sequence[str] = ()  # what a call from Python used that no setting can hold
+    job: str | None = None  # stands for a row of a prompt file, with the options that it was drawn with
     strengths: Sequence[float] = ()  # of a sweep
     muted: Sequence[str] = ()  # the concepts that the anchored rule all but left out
     verified: bool | None = None
@@ -85,7 +91,7 @@ class PictureRecord(ModelRecord, PictureSettings):
         )
 
 
-def open_image(path: Path, field: str) -> Image.Image:
+def open_image(path: Path, field: str | None) -> Image.Image:
     """Upright."""
     try:
         with Image.open(path) as file:
@@ -110,6 +116,29 @@ def fitted(image: Image.Image, size: tuple[int, int]) -> Image.Image:
 
 def enlarged(picture: Image.Image) -> Image.Image:
     return picture.resize((picture.width * ENLARGEMENT, picture.height * ENLARGEMENT), Image.Resampling.NEAREST)
+
+
+def likeness(picture: Image.Image, original: Image.Image) -> str:
+    """The original may be the demo model's picture before it was enlarged."""
+    difference = ImageChops.difference(picture.resize(original.size, Image.Resampling.NEAREST), original)
+    if not difference.getbbox():
+        return "It equals the original, pixel for pixel."
+    return f"It differs from the original, by {sum(ImageStat.Stat(difference).mean) / 3:.2g} of 255 on average."
+
+
+def encoded_mask(mask: Image.Image) -> str:
+    mask.save(buffer := io.BytesIO(), "PNG")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def decoded_mask(text: str) -> Image.Image:
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as mask:
+            if max(mask.size) > MASK_SIDE:
+                raise ValueError("it is too large")
+            return mask.convert("L")
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise OrthonegError("the mask in the picture's settings is damaged") from error
 
 
 def as_png(picture: Image.Image, record: PictureRecord) -> bytes:

@@ -34,6 +34,11 @@ class ModelRecord(Record):
     device: str | None  # None in a run of format 1
 
 
+class HashedModel(ModelRecord):
+    weights_hash: str | None = None  # of a single file or a folder's denoiser. A Hub id has none.
+    lora_hashes: tuple[str, ...] = ()
+
+
 @contextmanager
 def parsing(path: Path, field: str | None = None, advice: str = "") -> Iterator[None]:
     """Turn any fault in a stored file into one line that names it."""

@@ -10,7 +10,7 @@ from ...engine.patches import Inputs
 from ...errors import NoEffectWarning, OrthonegError
 from ...guidance.methods import Method, find_method
 from ...guidance.settings import Settings
-from .calls import call_defaults, for_each_prompt, layers_of, subclass
+from .calls import call_defaults, for_each_prompt, layers_of, plain_call, subclass
 from .compatibility import check_pipeline
 from .concepts import Keep, Negatives, parse, parse_keep
 from .embeddings import Embeddings
@@ -138,7 +138,7 @@ class NegativePrompt:
                 arguments["negative_prompt"] = negative if self.settings.get("strength") == 0 else blank
         if session is None or not session.concepts:
             warn_of_ignored_negatives(view, arguments)
-            return stock(pipe, **arguments)
+            return plain_call(stock, pipe, arguments)
         with session.opened():
             return session.call_pipeline(stock, pipe, arguments)
 

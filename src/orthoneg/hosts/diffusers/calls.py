@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ...engine.patches import Inputs
+from .stamps import stamped
 
 Around = Callable[[Callable[..., Any], Any, Inputs], Any]  # from the stock call, the pipeline, and the arguments
 
@@ -51,13 +52,19 @@ class Defaults:
 
     defaults: Inputs
     blank_negative: str | None = None  # without which the pipeline would apply no CFG
+    loaded: Any = None  # which model this is, for its pictures' stamps
 
     def __call__(self, stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
         given = self.defaults | arguments
         none = given.get("negative_prompt") is None and given.get("negative_prompt_embeds") is None
         if self.blank_negative is not None and none and pipe.text_encoder is not None:
             given["negative_prompt"] = for_each_prompt(self.blank_negative, given)
-        return stock(pipe, **given)
+        return stamped(stock, pipe, given, call_defaults(pipe), self.loaded)
+
+
+def plain_call(stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
+    """The stock call, with its pictures stamped."""
+    return stamped(stock, pipe, arguments, call_defaults(pipe))
 
 
 def for_each_prompt(text: str, arguments: Inputs) -> str | list[str]:

@@ -17,12 +17,13 @@ from ...errors import NoEffectWarning, OrthonegError
 from ...families.tokens import is_blank
 from ...guidance.methods import Method, name_of
 from ...guidance.settings import Settings
-from .calls import call_defaults, layers_of, rehearse, subclass
+from .calls import call_defaults, layers_of, plain_call, rehearse, subclass
 from .compatibility import check_pipeline, step_cache
 from .concepts import Concepts
 from .gate import Gate, NamedContext, StandIn
 from .pipeline import Call, PipelineView
 from .run import Run, schedule_index
+from .stamps import add_guidance
 
 NEGATIVE_ARGUMENTS = ("negative_prompt", "negative_prompt_2", "negative_prompt_3", "negative_prompt_embeds")
 SESSIONS: dict[int, "Session"] = {}  # by the id of a pipeline's attributes, which `wrap` shares
@@ -103,7 +104,11 @@ class Session:
     def opened(self) -> Iterator[Used]:
         pipe, kind, key = self.pipe, type(self.pipe), id(vars(self.pipe))
         if not self.concepts:
-            yield Used(record(self.concepts, self.settings))
+            try:
+                pipe.__class__ = kind if layers_of(kind) else subclass(kind, plain_call)
+                yield Used(record(self.concepts, self.settings))
+            finally:
+                object.__setattr__(pipe, "__class__", kind)
             return
         self.refuse_nesting()
         self.opener = threading.get_ident()
@@ -146,13 +151,14 @@ class Session:
         with Patches() as patches, patches:
             patches.undos.append(self.end_call)
             self.encoder.keeps_first = True
-            result = stock(pipe, **arguments)
+            result = plain_call(stock, pipe, arguments)
             if self.run is None:
                 raise OrthonegError(
                     f"the picture went unguided: the call of {type(self.view.model).__name__} never passed through "
                     "torch.nn.Module's. It may override __call__, or have been replaced during the pipeline's call."
                 )
             self.check_run()
+            add_guidance(result, self.settings, self.used.settings or {})
             return result
 
     def check_run(self) -> None:

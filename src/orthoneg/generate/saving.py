@@ -1,0 +1,95 @@
+"""`orthoneg.save`: a picture from Python, in a PNG with the settings that the command would store."""
+
+import os
+import warnings
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from ..errors import OrthonegError, SettingsWarning
+from ..guidance.methods import METHODS, NAG, Method
+from ..hosts.diffusers.stamps import Stamp, stamp_of
+from ..storage.files import check_writable, write_whole
+from ..storage.pictures import PictureRecord, as_png, encoded_mask
+from ..storage.records import HashedModel
+from .methods import join_name
+from .sampling import VERSIONS
+from .settings import grey_mask
+
+PLAIN = {"negative": "", "method": "none", "strength": None, "start_step": None, "end_step": None, "exact": False}
+
+
+def save(image: Image.Image, path: str | os.PathLike[str], *, force: bool = False) -> None:
+    """Save `image` as a PNG with its settings, from which `orthoneg generate --from` draws it again.
+
+    It must be as a pipeline returned it: inside `suppress`, or from `wrap` or `load`. Only `force` replaces a file.
+    """
+    if not (stamp := stamp_of(image)):
+        raise OrthonegError(
+            "this picture has no settings. Pass a PIL picture just as the pipeline returned it, "
+            "from a call inside suppress or of a pipeline from wrap or load."
+        )
+    check_writable(Path(path), force)
+    model, foreign = model_of(stamp)
+    guidance, encoded = guidance_of(stamp)
+    fields: dict[str, Any] = stamp.call | dict(model) | guidance | {"size": image.size, "format": 1, "versions": VERSIONS}
+    fields |= {"image": fields["image"] and Path(fields["image"]).name, "layout": "single"}
+    if unrecorded := [*stamp.unrecorded, *foreign, *encoded]:
+        fields["unrecorded"] = unrecorded
+    write_whole(Path(path), as_png(image, PictureRecord.model_validate(fields)), force)
+    if unrecorded:
+        seed = " For a seed, pass generator=torch.Generator().manual_seed(...), a new one for each picture."
+        message = f"{path} is saved, but may not draw again, as its settings lack: {', '.join(unrecorded)}."
+        warnings.warn(message + seed * ("seed" in unrecorded), SettingsWarning, stacklevel=2)
+
+
+def model_of(stamp: Stamp) -> tuple[HashedModel, list[str]]:
+    """And the LoRAs that orthoneg did not load, whose files it does not know."""
+    now = stamp.pipeline
+    name = Path(now["model"])
+    if name.parent.name == "snapshots":  # in the Hub's cache
+        name = Path(*name.parents[1].name.split("--")[1:])
+    elif name.is_absolute() or name.exists():
+        name = Path(name.resolve().name)
+    loaded = stamp.loaded or HashedModel(
+        model=name.as_posix(), transformer=None, loras=[], quantize=None, compile=False, dtype=now["dtype"], device=None
+    )
+    foreign = [f"the LoRA {adapter}" for adapter in now["adapters"][len(loaded.loras) :]]
+    return loaded.replace(device=now["device"]), foreign
+
+
+def guidance_of(stamp: Stamp) -> tuple[dict[str, Any], list[str]]:
+    """And the arguments that were embeddings without their text."""
+    settings, used = stamp.settings, stamp.used
+    if not (settings and used and used["negatives"]):
+        return PLAIN, []
+    concepts = [(concept["text"] or "", concept["strength"]) for concept in used["negatives"]]
+    strengths = {strength for _, strength in concepts}
+    as_one = len(concepts) == 1 or (settings.method.anchors and len(strengths) == 1)  # it splits a list itself
+    fields = {
+        "negative": ", ".join(text for text, _ in concepts),
+        "method": spelled(settings.method),
+        "strength": strengths.pop() if as_one else None,
+        "concepts": () if as_one else concepts,
+        "start_step": used["start_step"],
+        "end_step": settings.end_step,
+        "exact": settings.exact,
+        "keep": [text for text in used["keep"] if text],
+        "muted": used["muted"],
+    }
+    if settings.mask is not None:
+        fields |= {"mask": "stored", "mask_png": encoded_mask(grey_mask(settings.mask[0]))}
+    texts = {"negative": [text for text, _ in concepts], "keep": used["keep"]}
+    return fields, [name for name, given in texts.items() if not all(given)]
+
+
+def spelled(method: Method) -> str:
+    """As `--method` takes it. NAG's parameters are spelled out, as the command's defaults follow the model."""
+    kin = {name: make() for name, make in METHODS.items() if type(make()) is type(method)}
+    if not kin or not is_dataclass(method):
+        return type(method).__name__
+    if not isinstance(method, NAG) and (name := next((name for name in kin if kin[name] == method), None)):
+        return name
+    return join_name(next(iter(kin)), {key: str(value) for key, value in asdict(method).items()})

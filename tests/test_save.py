@@ -1,0 +1,99 @@
+"""`orthoneg.save`, and drawing its pictures again with the command."""
+
+import warnings
+from pathlib import Path
+
+import diffusers
+import numpy as np
+import pytest
+import torch
+from saved import settings
+
+import orthoneg
+from orthoneg.families import PRESETS
+
+
+@pytest.fixture(scope="module")
+def pipe():
+    return orthoneg.load("demo")
+
+
+def seeded(seed=1, **more):
+    return {"generator": torch.Generator().manual_seed(seed), "num_inference_steps": 4, **more}
+
+
+def draws_again(cli, image):
+    with warnings.catch_warnings(action="error"):
+        orthoneg.save(image, "saved.png", force=True)
+    return "It equals the original" in cli("generate", "--from", "saved.png").err
+
+
+@pytest.mark.parametrize(
+    ("negative", "options"),
+    [
+        ("bathtub, mirror", {}),
+        ("bathtub", {"strength": 0}),
+        ({"bathtub": 1, "mirror": 1}, {"method": "orthogonal", "end_step": 3, "exact": True}),
+        ("bathtub", {"keep": "mirror", "mask": np.array([[0.0], [1.0]]), "start_step": 1}),
+        ("bathtub", {"method": orthoneg.NAG(limit=2, mix=0.5)}),
+        ("bathtub", {"method": "part-t2t"}),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_saved_picture_is_drawn_again(cli, pipe, negative, options):
+    with orthoneg.suppress(pipe, negative, **options):
+        image = pipe("A bathroom", **seeded()).images[0]
+    assert draws_again(cli, image)
+
+
+def test_it_has_the_settings_that_the_command_stores(cli, pipe):
+    image = orthoneg.wrap(pipe)("A bathroom", negative_prompt="bathtub, mirror", **seeded()).images[0]
+    orthoneg.save(image, "python.png")
+    cli("generate", "A bathroom", "-n", "bathtub, mirror", "-m", "demo", "--seed", 1, "--steps", 4, "-o", "command.png")
+    python, command = settings("python.png"), settings("command.png")
+    shared = python.keys() & command.keys() - {"guidance", "text_length"}  # which the demo model ignores
+    assert {key: python[key] for key in shared} == {key: command[key] for key in shared}
+    assert not any(command[key] for key in command.keys() - python.keys())
+
+
+def test_each_picture_of_a_batch_or_a_loop_has_its_own(cli, pipe):
+    generators = [torch.Generator().manual_seed(seed) for seed in range(4)]
+    with orthoneg.suppress(pipe, ["bathtub", ""]):
+        images = pipe(["A bathroom", "A beach"], **seeded(generator=generators, num_images_per_prompt=2)).images
+    images += pipe("A party", **seeded(9)).images
+    for number, image in enumerate(images):
+        orthoneg.save(image, f"{number}.png")
+    stored = [tuple(settings(f"{number}.png")[key] for key in ("prompt", "negative", "seed")) for number in range(5)]
+    rows = [("A bathroom", "bathtub")] * 2 + [("A beach", "")] * 2
+    assert stored == [(*row, seed) for seed, row in enumerate(rows)] + [("A party", "", 9)]
+
+
+@pytest.mark.parametrize("negative", ["bathtub", ""])
+def test_a_pipeline_of_your_own_stores_no_path(cli, pipe, negative):
+    own = diffusers.FluxPipeline.from_pretrained(PRESETS["demo"].source, dtype=torch.float32)
+    size = {"width": 48, "height": 48}
+    with orthoneg.suppress(own, negative):
+        images = own("A bathroom", **seeded(**size)).images
+    images += orthoneg.wrap(own)("A bathroom", negative_prompt=negative, **seeded(**size)).images
+    assert type(own) is diffusers.FluxPipeline
+    assert all(draws_again(cli, image) for image in images)
+    assert "/" not in str(settings("saved.png"))
+
+
+def test_what_the_settings_cannot_hold_is_named(cli, pipe):
+    used = torch.Generator().manual_seed(1)
+    torch.rand(1, generator=used)
+    image = pipe("A bathroom", prompt_2="A beach", **seeded(generator=used)).images[0]
+    with pytest.warns(orthoneg.SettingsWarning, match="lack: seed, prompt_2"):
+        orthoneg.save(image, "a.png")
+    assert "was drawn with: seed, prompt_2" in cli("generate", "--from", "a.png").err
+
+
+def test_an_edited_picture_and_an_existing_file_are_refused(cli, pipe):
+    image = pipe("A bathroom", **seeded()).images[0]
+    with pytest.raises(orthoneg.OrthonegError, match="has no settings"):
+        orthoneg.save(image.rotate(90), "a.png")
+    Path("a.png").write_text("precious")
+    with pytest.raises(orthoneg.OrthonegError, match="exists already"):
+        orthoneg.save(image, "a.png")
+    assert Path("a.png").read_text() == "precious"
