@@ -28,7 +28,7 @@ LAYERS = [
     "families",
     "engine",
     "guidance",
-    "errors",
+    "errors negations",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 FILES = [file for file in PACKAGE.rglob("*.py") if file.parent != PACKAGE]
