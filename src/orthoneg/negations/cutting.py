@@ -44,8 +44,8 @@ def characters(tokens: Tokens, first: int, stop: int) -> tuple[int, int]:
     if starts_sentence(tokens, first):  # the marks after it go, and a line break only with a whole line
         while tokens[stop] in SEPARATORS and tokens[stop] != "\n":
             stop += 1
-        if tokens[stop] == "\n" and tokens[first - 1] not in ("\n", ""):
-            return end_of(first - 1), end_of(stop - 1)
+        if first and tokens[stop] in ("\n", ""):
+            return end_of(first - 1 - (tokens[first - 1] == "\n")), end_of(stop - 1)
         return start_of(first), start_of(stop + (tokens[stop] == "\n"))
     while tokens[first - 1] in COMMAS:
         first -= 1

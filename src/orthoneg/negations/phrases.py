@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from . import words
 from .things import Thing, is_adjective, is_adverb, is_idiom, is_participle, read_thing, read_things
-from .tokens import Tokens, singular
+from .tokens import Tokens, is_plural, singular
 
 LONGEST_LEAD = max(map(len, words.LEADS + words.ITEM_LEADS))
 
@@ -128,7 +128,8 @@ def extent(tokens: Tokens, lead: Lead, things: list[Thing]) -> tuple[int, int] |
         return None
     owner = singular(tokens[lead.first - 1])
     alive = not lead.joined and (owner in words.PEOPLE or owner in words.ANIMALS)
-    if word in words.AUXILIARIES or word in words.VERBS:
+    takes_object = is_plural(word) and word not in words.FUNCTION_WORDS and tokens[stop + 1] in words.ARTICLES
+    if word in words.AUXILIARIES or word in words.VERBS or takes_object:
         stands = not lead.bare  # in "it is night and no cars are out", the verb is the things'
     elif is_participle(word) or (
         is_adverb(word) and (tokens[stop + 1] in words.VERBS or is_participle(tokens[stop + 1]))

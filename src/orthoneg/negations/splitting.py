@@ -60,6 +60,7 @@ def unless_wanted(tokens: Tokens, phrases: list[Phrase]) -> list[Phrase]:
     denied = {index for phrase in phrases if phrase.sure for index in range(phrase.first, phrase.stop)}
     denied |= {index for phrase in phrases for thing in phrase.things for index in range(thing.first, thing.stop)}
     wanted = {singular(word) for index, word in enumerate(tokens.lower) if index not in denied}
+    wanted |= {"extra", "additional"}  # "no extra text" beside a text that is asked for
     if wanted & words.PEOPLE:
         wanted |= words.ANYONE
 

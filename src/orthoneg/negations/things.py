@@ -19,7 +19,7 @@ class Thing(NamedTuple):
 
 
 def is_participle(word: str) -> bool:
-    if word.endswith("ing"):
+    if word.endswith("ing") and word not in words.PREPOSITIONS:
         return word not in words.ING_NOUNS and any(vowel in word[:-3] for vowel in "aeiouy")
     return word in words.PARTICIPLES or (word.endswith("ed") and len(word) > 3 and word not in words.ED_NOUNS)
 
@@ -43,7 +43,9 @@ def read_thing(tokens: Tokens, index: int, determined: bool = False) -> Thing | 
         word = tokens[stop]
         if nouns and (word in words.VERBS or is_participle(word) or is_adverb(word) or (is_one and is_plural(word))):
             break
-        if any(map(str.isdigit, word)) or word in words.NUMBERS or not word.isascii():
+        if word in words.ADJECTIVES:
+            clear &= not nouns
+        elif any(map(str.isdigit, word)) or word in words.NUMBERS or not word.isascii():
             clear = False
         elif nouns:
             clear &= not (is_adjective(word) or word in words.STYLE or is_plural(tokens[stop - 1]))
@@ -63,7 +65,8 @@ def is_idiom(tokens: Tokens, thing: Thing) -> bool:
     first, last = tokens[thing.first], tokens[thing.stop - 1]
     if first.isdigit() or is_adverb(first) or first == "man's":
         return True
-    if is_participle(first) and not is_adjective(first) and not thing.determined and tokens[thing.first - 1] != "no":
+    takes_object = first in words.ING_NOUNS and thing.stop - thing.first > 1  # "without cropping faces"
+    if (takes_object or (is_participle(first) and not is_adjective(first))) and tokens[thing.first - 1] == "without":
         return True
     if singular(last) in ("sign", "symbol", "zone", "area") and thing.stop - thing.first > 1:
         return tokens[thing.stop - 2] in words.NOT_THINGS or is_participle(first) or "turn" in tokens[thing.stop - 2]

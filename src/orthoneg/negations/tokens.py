@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from . import words
 
-TOKEN = re.compile(r"[wW]/[oO]\b|\d+[.,:]\d+\w*|\w+(?:['’-]\w+)*|\n|\S")
+TOKEN = re.compile(
+    r"[wW]/[oO]\b|\d+[.,:]\d+\w*|\w+(?:['’-]\w+)*|\n(?:[ \t]*[-*•] )?|\S"
+)  # a bullet is part of its line break
 # An unclosed double quote runs to the end. The bound on single quotes keeps the search linear.
 QUOTED = re.compile(
     r"""(?<!\d)["“„«「][^"“”»」]*["“”»」]?|`[^`]*`"""
@@ -34,7 +36,7 @@ class Tokens:
     def __init__(self, prompt: str) -> None:
         self.prompt = prompt
         matches = list(TOKEN.finditer(prompt))
-        self.lower = [match[0].lower().replace("’", "'") for match in matches]
+        self.lower = ["\n" if match[0][0] == "\n" else match[0].lower().replace("’", "'") for match in matches]
         self.all: list[Token] = []
         quoted = bytearray(len(prompt))
         for match in QUOTED.finditer(prompt):

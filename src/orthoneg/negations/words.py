@@ -93,7 +93,8 @@ ADJECTIVES = word_set(
     sharp heavy strong deep red orange yellow green blue purple pink brown black white grey gray golden silver extra
     additional bad poor low high ugly weird strange deformed distorted mutated blurry blurred fake artificial natural
     facial wooden plastic metal glowing floating flying moving missing parked painted printed colored coloured warm cold
-    front back top bottom direct fresh dead wild open complex busy duplicate unnecessary unwanted"""
+    front back top bottom direct fresh dead wild open complex busy duplicate unnecessary unwanted
+    3d 2d steering dining washing swimming"""
 )
 # Adjectives that name something by themselves: "no red", "no blurry".
 QUALITIES = word_set(
@@ -151,7 +152,8 @@ NOT_THINGS = word_set(
     money job work sleep rest sound music audio voice dialogue speech longer sooner further less man's mans thing
     thanks thank kidding joke lie escape exit entry entrance parking smoking trespassing vacancy signal service
     network internet comment interest intention attention respect equal compare precedent incident avail wonder
-    direction destination interruption compromise loss prejudice ado context consent knowledge experience power"""
+    direction destination interruption compromise loss prejudice ado context consent knowledge experience power
+    modification alteration edit shift"""
 )
 # "No background" is how a plain one is asked for. And nobody is undressed unless the negative itself says so.
 LEFT_ALONE = word_set(
