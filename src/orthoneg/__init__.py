@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import NoEffectWarning, OrthonegError, SettingsWarning, TruncationWarning, VerificationWarning
+from .notices import without_notices
 
 if TYPE_CHECKING:
     from .generate.saving import save
@@ -54,6 +55,7 @@ _HOMES = {
 }
 
 
+@without_notices()
 def __getattr__(name: str) -> Any:
     if name in ("guidance", "judge"):
         return import_module(f".{name}", __name__)

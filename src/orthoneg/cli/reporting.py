@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from ..errors import OrthonegError, is_out_of_memory
+from ..notices import without_notices
 
 OUT_OF_MEMORY = (
     "out of memory. Next try --offload model; if that is what ran, --offload group. "
@@ -66,12 +67,11 @@ def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
 @contextmanager
 def explained() -> Iterator[None]:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # its notices of optional parts would only confuse
-    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # likewise
     log, handler = logging.getLogger("orthoneg"), Notes()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), without_notices():
             warnings.showwarning = show_warning
             warnings.filterwarnings("ignore", ".*(local_dir_use_symlinks|upcast_vae)")  # diffusers itself uses them
             yield

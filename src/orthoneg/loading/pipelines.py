@@ -19,6 +19,7 @@ from ..families.base import Preset
 from ..hosts.diffusers.calls import Defaults, subclass
 from ..hosts.diffusers.compiling import compile_blocks
 from ..hosts.diffusers.pipeline import PipelineView
+from ..notices import without_notices
 from ..storage.hashes import file_hash, sampled_hash
 from ..storage.records import HashedModel, LoraRecord, ModelRecord
 from .checkpoint import open_checkpoint, read_safetensors
@@ -49,6 +50,7 @@ class Model:
         self.pipe.set_progress_bar_config(desc=self.doing, disable=self.quiet)
 
 
+@without_notices()
 def load(name: str = DEFAULT_PRESET, **options: Any) -> Any:
     """Return a diffusers pipeline on the best device, whose calls default to the model's own steps and guidance.
 
