@@ -11,13 +11,20 @@ TESTING := OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1
 # Or glibc gives each large tensor's pages back to the system, and faults them in again.
 TESTING += GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=1000000000:glibc.malloc.trim_threshold=1000000000
 
-.PHONY: demo test test-package test-comfyui lint
+.PHONY: browsers demo test test-package test-comfyui lint
 
 demo: .venv/.package
-	$(BIN)/orthoneg generate "A bathroom" --negative bathtub --model demo --seed 1 --compare
+	$(BIN)/orthoneg generate "A bathroom without a bathtub" --model demo --seed 1 --compare
 
 test: .venv/.comfyui
 	$(MAKE) --jobs 2 test-package lint test-comfyui
+	@$(MAKE) --no-print-directory browsers
+
+# The tests skip what needs a missing browser. This says how to get each.
+browsers:
+	@hash chromium chromedriver 2>/dev/null || echo "Browser tests need Chromium: apt install chromium chromium-driver"
+	@hash firefox 2>/dev/null || hash firefox-esr 2>/dev/null || echo "The surveys' tests need Firefox: apt install firefox-esr"
+	@hash geckodriver 2>/dev/null || echo "The surveys' tests need geckodriver: conda install --channel conda-forge geckodriver"
 
 test-package: .venv/.comfyui
 	$(TESTING) $(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -95,6 +95,6 @@ def browser():
 
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if path is None and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on PATH")
+        pytest.skip("needs Chromium on PATH; `make browsers` says how to install it")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])

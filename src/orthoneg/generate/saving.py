@@ -22,7 +22,7 @@ PLAIN = {"negative": "", "method": "none", "strength": None, "start_step": None,
 
 
 def save(image: Image.Image, path: str | os.PathLike[str], *, force: bool = False) -> None:
-    """Save `image` as a PNG with its settings, from which `orthoneg generate --from` draws it again.
+    """Save `image` as a PNG with its settings, from which the command or the page draws it again.
 
     It must be as a pipeline returned it: inside `suppress`, or from `wrap` or `load`. Only `force` replaces a file.
     """
@@ -86,7 +86,7 @@ def guidance_of(stamp: Stamp) -> tuple[dict[str, Any], list[str]]:
 
 
 def spelled(method: Method) -> str:
-    """As `--method` takes it. NAG's parameters are spelled out, as the command's defaults follow the model."""
+    """As a request names it. NAG's parameters are spelled out, as the command's defaults follow the model."""
     kin = {name: make() for name, make in METHODS.items() if type(make()) is type(method)}
     if not kin or not is_dataclass(method):
         return type(method).__name__
