@@ -86,15 +86,16 @@ def test_a_run_killed_between_a_map_and_its_picture_leaves_nothing_twice(cli, mo
     assert stored("layout") == [("heatmap",), ("single",)] * 2
 
 
-def test_a_finished_run_loads_no_model_and_a_changed_row_is_drawn(cli, drawn, monkeypatch):
+@pytest.mark.parametrize("seed", [(), ("--seed", 5)])
+def test_a_finished_run_loads_no_model_and_a_changed_row_is_drawn(cli, drawn, monkeypatch, seed):
     Path("p.csv").write_text("prompt,negative\nA beach,umbrella\nA party,cake\n")
-    cli(*RUN)
+    cli(*RUN, *seed)
     Image.new("RGB", (8, 8)).save("out/holiday.png")
     with monkeypatch.context() as patch:
         patch.setattr(runner, "resolve", lambda *_: pytest.fail("looked for the model"))
-        assert cli(*RUN).status == 0
+        assert cli(*RUN, *seed).status == 0
     Path("p.csv").write_text("prompt,negative\nA bathroom,\nA beach,umbrella\nA party,balloons\n")
-    cli(*RUN)
+    cli(*RUN, *seed)
     assert drawn == ["A beach", "A party", "A bathroom", "A party"]
 
 

@@ -25,7 +25,8 @@ def seeded(seed=1, **more):
 def draws_again(cli, image):
     with warnings.catch_warnings(action="error"):
         orthoneg.save(image, "saved.png", force=True)
-    return "It equals the original" in cli("generate", "--from", "saved.png").err
+    said = cli("generate", "--from", "saved.png").err
+    return "It equals the original" in said and " was " not in said
 
 
 @pytest.mark.parametrize(

@@ -98,13 +98,13 @@ def with_stored(given: Given, record: PictureRecord, picture: Path) -> Given:
         request = request_of(record, method_chosen=given["method"] is not None)
     given, preset = with_stored_model(given, record, picture)
     given = filled(given, stored_options(request, given, preset))
-    for field in ("image", "mask")[: 1 if record.mask_png else 2]:
-        if (name := getattr(record, field)) and not given[field]:
+    for field, name in (("image", record.image), ("mask", None if record.mask_png else record.mask)):
+        if name and not given[field]:
             given[field] = needed(name, picture, field)
     said = differences(record, hashed_record(*resolve(given["model"], take_load_options(dict(given)))))
     if given["image"] and record.image_hash not in (None, file_hash(given["image"])):
         said.append(f"{given['image']} is not the picture that it started from.")
-    if record.text_length not in (None, preset.text_length):
+    if preset.text_length and record.text_length not in (None, preset.text_length):
         said.append(f"The text length was {record.text_length}, and here is {preset.text_length}.")
     for sentence in said:
         log.warning(sentence)

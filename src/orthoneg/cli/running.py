@@ -10,10 +10,10 @@ from PIL import Image
 from ..errors import OrthonegError
 from ..families import DEFAULT_PRESET, PRESETS
 from ..families.tokens import is_blank
-from ..generate.jobs import UNSEEDED, Job, JobOptions, check_jobs, free_path, heatmap_path, paths_in
+from ..generate.jobs import UNSEEDED, Job, JobOptions, check_jobs, free_path, heatmap_path, in_folder
 from ..generate.prompts import read_prompts
 from ..generate.request import Request
-from ..generate.resuming import finished, job_keys
+from ..generate.resuming import finished, with_keys
 from ..storage.files import check_writable, write_whole
 from ..storage.hashes import file_hash
 from ..storage.pictures import PictureRecord, as_png, likeness, open_image, read_image
@@ -26,8 +26,8 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], original: Path
     model, output, force, seed, literal = (given.pop(name) for name in ("model", "output", "force", "seed", "literal"))
     image, mask = given.pop("image"), given.pop("mask")
     how |= {"mask": open_image(mask, "mask")} if mask else {}
-    loading = take_load_options(given, img2img=image is not None)
-    options = JobOptions(model, loading, image=image and read_image(image), **how)
+    how |= {"image": read_image(image), "image_hash": file_hash(image)} if image else {}
+    options = JobOptions(model, take_load_options(given, img2img=image is not None), **how)
     given["negative"] = ", ".join(text.strip() for text in given["negative"] if not is_blank(text))
     given |= {"exact": bool(given["exact"]), "mask": mask.name if mask else options.mask and "stored"}
     base = Request(prompt, seed=UNSEEDED, image=image and image.name, **given)
@@ -37,20 +37,19 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], original: Path
     if model in PRESETS:  # spares the seconds that importing torch takes
         check_jobs(jobs, PRESETS[model])
 
-    jobs = jobs if seed is None else [job.seeded(seed) for job in jobs]
-    keys = job_keys([job.request for job in jobs], options) if prompts else [""]
-    done = finished(output or Path(), keys) if prompts and not force else {}
+    first = secrets.randbelow(2**32) if seed is None else seed
+    if prompts:
+        jobs = with_keys(jobs, options, seed)
+        done = {} if force else finished(output or Path(), jobs)
+        todo = in_folder(output or Path(), [job.seeded(first) for job in jobs], options.layout)
+        todo = [job for job in todo if job.key not in done]
+    else:
+        done, job = {}, jobs[0].seeded(first)
+        todo = [job._replace(path=output or free_path(job.request, options.layout))]
     if done:
         click.echo(f"{len(done)} of {len(jobs)} pictures are in {output or 'this folder'} already.", err=True)
-    first = secrets.randbelow(2**32)
-    todo = {key: job.seeded(first) for key, job in zip(keys, jobs, strict=True) if key not in done}
-    paths = paths_in(output or Path(), [*todo.values()], options.layout, len(jobs)) if prompts else []
-    paths = paths if prompts else [output or free_path(todo[""].request, options.layout)]
-    for path in (*paths, *map(heatmap_path, paths if options.heatmap else [])):
-        check_writable(path, force)
-
-    more = {"image_hash": file_hash(image)} if image else {}
-    records = [*done.values(), *(draw(todo, paths, options, force, more, original) if todo else [])]
+    before = read_image(original) if original else None  # the output may replace it
+    records = [*done.values(), *(draw(todo, options, force, before) if todo else [])]
     if unverified := sum(record.verified is False for record in records):
         raise OrthonegError(f"{unverified} picture(s) stayed unverified. The best try is saved, and lists every try.")
 
@@ -69,32 +68,24 @@ def jobs_for(rows: list[tuple[str, Request]], options: JobOptions, literal: bool
     return jobs
 
 
-def draw(
-    jobs: dict[str, Job],
-    paths: list[Path],
-    options: JobOptions,
-    force: bool,
-    more: dict[str, str],
-    original: Path | None,
-) -> list[PictureRecord]:
-    """`jobs` are by their key, and `more` goes into each record."""
-    for job in jobs.values():
-        if job.note:
-            click.echo(f"{job.place}: {job.note}" if job.place else job.note, err=True)
-    before = original and read_image(original)  # the output may replace it
+def draw(jobs: list[Job], options: JobOptions, force: bool, original: Image.Image | None) -> list[PictureRecord]:
+    for job in jobs:
+        for path in (job.path, heatmap_path(job.path)) if options.heatmap else (job.path,):
+            check_writable(path, force)
+    for job in (job for job in jobs if job.note):
+        click.echo(f"{job.place}: {job.note}" if job.place else job.note, err=True)
 
     from ..generate.runner import run_jobs
 
     records = []
-    for key, path, (picture, record, heatmap) in zip(jobs, paths, run_jobs([*jobs.values()], options), strict=True):
-        record = record.replace(**more, **{"job": key} if key else {})
+    for job, (picture, record, heatmap) in zip(jobs, run_jobs(jobs, options), strict=True):
         if heatmap:  # first, as the picture is what marks a row as done
-            save(heatmap, heatmap_path(path), record.replace(layout="heatmap"), force)
-        save(picture, path, record.replace(layout=options.layout), force)
+            save(heatmap, heatmap_path(job.path), record.replace(layout="heatmap"), force)
+        save(picture, job.path, record.replace(layout=options.layout), force)
         if record.note:
             click.echo(with_flags(record.note), err=True)
-        if before:
-            click.echo(likeness(heatmap or picture, before), err=True)
+        if original:
+            click.echo(likeness(heatmap or picture, original), err=True)
         records.append(record)
     return records
 

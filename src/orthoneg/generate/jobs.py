@@ -25,6 +25,8 @@ class Job(NamedTuple):
     place: str = ""  # in the prompt file, if there is one
     number: int = 1  # among its rows
     note: str | None = None  # on the negations in its prompt
+    key: str | None = None  # by which a resumed run knows its picture
+    path: Path = Path()
 
     def seeded(self, first: int) -> "Job":
         if self.request.seed != UNSEEDED:
@@ -51,6 +53,7 @@ class JobOptions:
     heatmap: bool = False
     verification: Verification | None = None
     image: Image.Image | None = None
+    image_hash: str | None = None
     mask: Image.Image | None = None
 
 
@@ -68,12 +71,13 @@ def free_path(request: Request, layout: str) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def paths_in(folder: Path, jobs: list[Job], layout: str, rows: int) -> list[Path]:
+def in_folder(folder: Path, jobs: list[Job], layout: str) -> list[Job]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OrthonegError(f"cannot make the folder {folder}: {error.strerror}", "output") from error
-    return [folder / f"{job.number:0{max(3, len(str(rows)))}}-{name_for(job.request, layout)}.png" for job in jobs]
+    digits = max(3, len(str(len(jobs))))
+    return [job._replace(path=folder / f"{job.number:0{digits}}-{name_for(job.request, layout)}.png") for job in jobs]
 
 
 def check_jobs(jobs: list[Job], preset: Preset) -> None:

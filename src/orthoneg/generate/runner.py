@@ -32,6 +32,12 @@ def resolve_job(request: Request, options: JobOptions, preset: Preset) -> list[R
 
 
 def run_jobs(jobs: list[Job], options: JobOptions) -> Iterator[Drawn]:
+    for job, drawn in zip(jobs, draw_jobs(jobs, options), strict=True):
+        more = {"job": job.key, "image_hash": options.image_hash}
+        yield drawn._replace(record=drawn.record.replace(**{name: value for name, value in more.items() if value}))
+
+
+def draw_jobs(jobs: list[Job], options: JobOptions) -> Iterator[Drawn]:
     (source, loading), image = resolve(options.model, options.loading), options.image
     check_jobs(jobs, source.preset)
     resolved = [resolve_job(job.request, options, source.preset) for job in jobs]
