@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import warnings
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -94,6 +95,17 @@ def test_the_command(name, folders, drawn):
     assert pixels("out-heatmap.png").shape == plain.shape
     share = ("--denoise", 0.5) * (name != "h3-image")
     assert (drawn(folders(name), "-s", 0, "--image", "grey.png", *share) != plain).any()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_picture_from_python_is_drawn_again(name, folders, cli):
+    pipe, small = orthoneg.load(folders(name)), {"min_generation_area": 64 * 32} if name == "h3-image" else {}
+    with orthoneg.suppress(pipe, "bathtub"):
+        image = pipe(prompt="A bathroom", **SIZE, **small, generator=torch.Generator().manual_seed(0)).images[0]
+    with warnings.catch_warnings(action="ignore"):
+        orthoneg.save(image, "a.png")
+    assert settings("a.png").get("unrecorded", []) == [*small]
+    assert "It equals the original" in cli("generate", "--from", "a.png", "-m", folders(name)).err
 
 
 @pytest.mark.parametrize("name", NAMES[:2])

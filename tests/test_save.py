@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from saved import settings
+from tiny import FAMILIES
 
 import orthoneg
 from orthoneg.families import PRESETS
@@ -22,10 +23,10 @@ def seeded(seed=1, **more):
     return {"generator": torch.Generator().manual_seed(seed), "num_inference_steps": 4, **more}
 
 
-def draws_again(cli, image):
+def draws_again(cli, image, *options):
     with warnings.catch_warnings(action="error"):
         orthoneg.save(image, "saved.png", force=True)
-    said = cli("generate", "--from", "saved.png").err
+    said = cli("generate", "--from", "saved.png", *options).err
     return "It equals the original" in said and " was " not in said
 
 
@@ -45,6 +46,15 @@ def test_a_saved_picture_is_drawn_again(cli, pipe, negative, options):
     with orthoneg.suppress(pipe, negative, **options):
         image = pipe("A bathroom", **seeded()).images[0]
     assert draws_again(cli, image)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_in_each_family(cli, name):
+    FAMILIES[name].save(Path("model"))
+    pipe = orthoneg.load("model")
+    with orthoneg.suppress(pipe, "bathtub", strength=20):
+        result = pipe(prompt="A bathroom", width=32, height=32, **seeded(num_inference_steps=2))
+    assert draws_again(cli, result.images[0], "--model", "model")
 
 
 def test_it_has_the_settings_that_the_command_stores(cli, pipe):

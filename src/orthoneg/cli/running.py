@@ -48,7 +48,7 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], original: Path
         todo = [job._replace(path=output or free_path(job.request, options.layout))]
     if done:
         click.echo(f"{len(done)} of {len(jobs)} pictures are in {output or 'this folder'} already.", err=True)
-    before = read_image(original) if original else None  # the output may replace it
+    before = open_image(original, "--from") if original else None  # the output may replace it
     records = [*done.values(), *(draw(todo, options, force, before) if todo else [])]
     if unverified := sum(record.verified is False for record in records):
         raise OrthonegError(f"{unverified} picture(s) stayed unverified. The best try is saved, and lists every try.")

@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
 from PIL import Image, ImageChops, ImageOps, ImageStat
@@ -120,10 +121,11 @@ def enlarged(picture: Image.Image) -> Image.Image:
 
 def likeness(picture: Image.Image, original: Image.Image) -> str:
     """The original may be the demo model's picture before it was enlarged."""
-    difference = ImageChops.difference(picture.resize(original.size, Image.Resampling.NEAREST), original)
-    if not difference.getbbox():
+    picture = picture.resize(original.size, Image.Resampling.NEAREST)
+    difference = ImageChops.difference(picture, original.convert(picture.mode))
+    if not difference.getbbox(alpha_only=False):
         return "It equals the original, pixel for pixel."
-    return f"It differs from the original, by {sum(ImageStat.Stat(difference).mean) / 3:.2g} of 255 on average."
+    return f"It differs from the original, by {fmean(ImageStat.Stat(difference).mean):.2g} of 255 on average."
 
 
 def encoded_mask(mask: Image.Image) -> str:
