@@ -17,6 +17,7 @@ from .embeddings import Embeddings
 from .encoding import encode_text
 from .heatmap import Heatmap
 from .masks import read_frames, read_mask
+from .negated import with_negations_moved
 from .pipeline import PipelineView
 from .session import Session, Used, has_cfg, warn_of_ignored_negatives
 
@@ -123,8 +124,11 @@ class NegativePrompt:
     """The call of a wrapped pipeline."""
 
     settings: Inputs
+    literal: bool = True
 
     def __call__(self, stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
+        if not self.literal and self.settings.get("strength") != 0:  # which is the stock call
+            arguments = with_negations_moved(arguments)
         negative, takes_one = arguments.pop("negative_prompt", None), "negative_prompt" in call_defaults(pipe)
         shared = negative[0] if isinstance(negative, list | tuple) and len(negative) == 1 else negative
         session = new_session(pipe, shared, **self.settings) if negative is not None else None
@@ -143,15 +147,21 @@ class NegativePrompt:
             return session.call_pipeline(stock, pipe, arguments)
 
 
-def wrap(pipe: Any, **settings: Any) -> Any:
+def wrap(pipe: Any, *, literal: bool = True, **settings: Any) -> Any:
     """Return a stand-in for `pipe` whose `negative_prompt` is guided as by `suppress`, whose keywords it takes.
 
     The two share all their state. A call without `negative_prompt` is the stock call.
+
+    With `literal=False`, negations in a call's prompts join its negative: "A bathroom without a bathtub" draws
+    "A bathroom" and keeps "bathtub" out. What was moved is logged on the logger "orthoneg", and what was left as
+    unclear is logged there as a warning.
     """
+    if not isinstance(literal, bool):
+        raise OrthonegError(f"literal must be True or False, not {literal!r}")
     new_session(pipe, None, **settings)
     if any(isinstance(layer, NegativePrompt) for layer in layers_of(type(pipe))):
         raise OrthonegError("this pipeline is wrapped already; wrap the one that it stands in for")
-    wrapped: Any = object.__new__(subclass(type(pipe), NegativePrompt(settings)))
+    wrapped: Any = object.__new__(subclass(type(pipe), NegativePrompt(settings, literal)))
     object.__setattr__(wrapped, "__dict__", vars(pipe))
     return wrapped
 
