@@ -61,15 +61,18 @@ def test_from_a_template_to_a_picture_without_the_thing(browser, tmp_path):
         page.get_by_role("button", name="Templates").first.click()
         page.get_by_role("dialog").get_by_text("orthoneg", exact=True).first.click()
         page.get_by_role("dialog").get_by_text("z_image_turbo").first.click()
-        box = page.get_by_placeholder("What to keep out")
-        box.fill("")
+        box, prompt = page.get_by_placeholder("What to keep out"), page.get_by_placeholder("Prompt, for the positive")
+        expect(prompt).to_have_value("A bathroom without a bathtub")
         set_widgets(page, "EmptySD3LatentImage", width=96, height=96)  # its latents are half as coarse
         set_widgets(page, "KSampler", seed=SEED)
+        moved = queue('Moved "bathtub" to the negative. The prompt is now "A bathroom".')
+        prompt.fill("A bathroom")
         plain = queue("Off: the negative names nothing.")
         box.fill("bathtub")
         guided = queue("Guided 8 of 8 steps: anchored, strength 1 (α 6).")
         assert (plain.scene, plain.has("bathtub"), plain.has("mirror")) == ("bathroom", True, True)
-        assert (guided.scene, guided.has("bathtub"), guided.has("mirror")) == ("bathroom", False, True)
+        for picture in (guided, moved):
+            assert (picture.scene, picture.has("bathtub"), picture.has("mirror")) == ("bathroom", False, True)
 
         # The report is no part of a saved workflow, and one saved with the first node keeps its values.
         assert "Guided 8" not in page.evaluate("JSON.stringify(app.graph.serialize())")
@@ -79,4 +82,13 @@ def test_from_a_template_to_a_picture_without_the_thing(browser, tmp_path):
         assert page.evaluate(script, stored)["inputs"] == {
             "model": ["1", 0], "negative": ["5", 0], "strength": 3.5, "start_percent": 0.25, "end_percent": 0.75,
             "positive_text": "a\nb", "negative_text": "c", "exact": True,
+        }  # fmt: skip
+
+        # So does one saved before the text node had a prompt.
+        stored["nodes"][7] |= {"type": "OrthonegNegativePrompt", "inputs": stored["nodes"][7]["inputs"][:1]}
+        stored["nodes"][7]["widgets_values"] = ["sink", 1.5, "mirror", "anchored", 0.25, 0.75, True]
+        stored["links"] = [link for link in stored["links"] if link[3] != 8 or link[4] == 0]
+        assert page.evaluate(script, stored)["inputs"] == {
+            "model": ["1", 0], "negative": "sink", "strength": 1.5, "keep": "mirror", "method": "anchored",
+            "start_percent": 0.25, "end_percent": 0.75, "exact": True, "prompt": "", "literal": False,
         }  # fmt: skip

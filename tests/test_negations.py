@@ -44,6 +44,8 @@ def test_a_text_that_is_one_negation_gives_its_things():
     assert things_denied("no cars or buses") == ("cars", "buses")
     for text in ("", "bathtub", "no parking sign", "a man without a hat", "no birds in the trees", "no man's land"):
         assert things_denied(text) == ()
+    flaws = [things_denied(text, among_flaws=True) for text in ("no eyes", "no shoes", "no humans", "no text")]
+    assert flaws == [(), (), (), ("text",)]
 
 
 def words_in(text):

@@ -2,7 +2,7 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 
-const HEIGHT = 72;
+const HEIGHT = 100;
 
 function boxOf(node) {
   const known = node.widgets?.find((widget) => widget.name === "report");

@@ -46,7 +46,7 @@ def wan(nodes, texts, dtypes, options):
 
     clip = SimpleNamespace(tokenize=lambda words: {"umt5xxl": [words.split()]})
     clip.encode_from_tokens_scheduled = lambda tokens: encode(" ".join(tokens["umt5xxl"][0]))
-    (guided,) = nodes["OrthonegNegativePrompt"]().patch(model, clip, options.negative)
+    guided, _ = nodes["OrthonegNegativePrompt"]().patch(model, clip, options.negative)
     return model, guided, encode, (16, options.frames, side, side), blocks
 
 

@@ -16,6 +16,7 @@ from two_branches import literal
 WIDGETS = ("INT", "FLOAT", "FLOAT,INT", "STRING", "BOOLEAN", "COMBO", "COMFY_DYNAMICCOMBO_V3")
 SAMPLERS = ("KSampler", "KSamplerAdvanced", "SamplerCustom", "CFGGuider", "BasicGuider")
 NEWER = {"ltx2_5": "LTXAV", "minimax_h3": "MiniMaxH3", "anima_turbo": "Anima", "krea2_turbo": "Krea2"}
+TEXT_NODE = "OrthonegNegativePrompt"
 TEMPLATES = sorted((host.ROOT / "example_workflows").glob("*.json"))
 STORED = sorted((host.ROOT / "tests/stored/workflows-1").glob("*.json"))
 
@@ -40,7 +41,8 @@ def every_input(inputs):
     return inputs["required"] | inputs.get("optional", {})
 
 
-def queued(server, name, prompt, negative, node):
+def queued(server, name, prompt, negative, node, typed=None, **rewired):
+    """`typed` are more inputs of our node, and `rewired` other links to the sampler."""
     base, ask = server
     sampling = {"seed": 0, "steps": 2, "cfg": 1.0, "sampler_name": "euler", "scheduler": "simple", "denoise": 1.0}
     links = {"model": ["4", 0], "positive": ["2", 0], "negative": ["2", 0], "latent_image": ["1", 2]}
@@ -50,14 +52,14 @@ def queued(server, name, prompt, negative, node):
     graph = [
         ("SmallModel", {"name": name}),
         *(("CLIPTextEncode", {"clip": ["1", 1], "text": text}) for text in (prompt, negative)),
-        (node, {"model": ["1", 0]} | own),
-        ("KSampler", sampling | links),
+        (node, {"model": ["1", 0]} | own | (typed or {})),
+        ("KSampler", sampling | links | rewired),
         ("SaveLatent", {"samples": ["5", 0], "filename_prefix": "drawn"}),
     ]
     workflow = {str(key): {"class_type": kind, "inputs": inputs} for key, (kind, inputs) in enumerate(graph, 1)}
     job = ask("prompt", prompt=workflow).json()["prompt_id"]
     history = next(found for _ in range(600) if (found := ask(f"history/{job}").json()) or time.sleep(0.1))
-    assert history[job]["status"]["status_str"] == "success", history
+    assert history[job]["status"]["status_str"] == "success", json.dumps(history)
     return load_file(max((base / "output").glob("drawn*.latent")))["latent_tensor"]
 
 
@@ -73,6 +75,39 @@ def test_sd3s_texts_are_read_from_the_workflow_that_is_running(server, draw, nod
 def test_an_empty_box_gives_the_plain_picture(server, draw, node):
     assert_matches(queued(server, "Flux", "room", "", node), draw(build("Flux"), Clip("Flux")("room")))
     assert "orthoneg: Off: the negative names nothing." in (server[0] / "log").read_text()
+
+
+def latest_report(server):
+    return [line for line in (server[0] / "log").read_text().splitlines() if "orthoneg: " in line][-1]
+
+
+@pytest.mark.parametrize(("as_typed", "left"), [(False, "the room"), (True, "the room without a chair")])
+def test_sd3_finds_where_a_prompt_from_the_text_node_ends(server, draw, as_typed, left):
+    typed = {"prompt": "the room without a chair", "literal": as_typed}
+    got = queued(server, "SD3", "", "table", TEXT_NODE, typed, positive=["4", 1])
+    assert "padding counts" not in latest_report(server)
+    expected = queued(server, "SD3", left, "table" if as_typed else "table, chair", TEXT_NODE)
+    assert_matches(got, expected, draw(build("SD3"), Clip("SD3")(left)))
+
+
+def test_a_prompt_or_an_output_that_goes_nowhere_is_told(server, draw):
+    typed, model, clip = {"prompt": "the room without a table"}, build("Flux"), Clip("Flux")
+    unconnected = queued(server, "Flux", "the room", "", TEXT_NODE, typed)
+    assert "the positive output is not connected" in latest_report(server)
+    connected = queued(server, "Flux", "dog", "", TEXT_NODE, typed, positive=["4", 1])  # the node's inputs are the same
+    assert_matches(connected, unconnected, draw(model, clip("the room")))
+    assert 'Moved "table"' in latest_report(server)
+    assert "not connected" not in latest_report(server)
+    with pytest.raises(AssertionError, match="connect this node's MODEL output"):
+        queued(server, "Flux", "dog", "", TEXT_NODE, typed, positive=["4", 1], model=["1", 0])
+    assert_matches(queued(server, "Flux", "dog", "", TEXT_NODE, positive=["4", 1]), draw(model, clip("")))
+    assert "the prompt is empty" in latest_report(server)
+
+
+def test_a_negation_in_another_nodes_prompt_is_pointed_out(server):
+    for as_typed in (False, True):
+        queued(server, "Flux", "the room without a chair", "table", TEXT_NODE, {"literal": as_typed})
+        assert ('The prompt asks for no "chair"' in latest_report(server)) != as_typed
 
 
 def test_each_node_has_a_help_page(server, known):

@@ -48,11 +48,17 @@ def split_negations(prompt: str) -> Negations:
     return Negations(text, distinct(moved), distinct(unsure))
 
 
-def things_denied(text: str) -> tuple[str, ...]:
-    """The things, if `text` is one negation and nothing else: ("bathtub",) for "without a bathtub"."""
+def things_denied(text: str, among_flaws: bool = False) -> tuple[str, ...]:
+    """The things, if `text` is one negation and nothing else: ("bathtub",) for "without a bathtub".
+
+    `among_flaws` is for an item of a negative such as "bad anatomy, no eyes", whose writer does want the eyes.
+    """
     tokens = Tokens(text.rstrip(". "))
     phrase = next(find_phrases(tokens), None)
-    return names(tokens, phrase) if phrase and phrase.sure and (phrase.first, phrase.stop) == (0, len(tokens)) else ()
+    if not phrase or not phrase.sure or (phrase.first, phrase.stop) != (0, len(tokens)):
+        return ()
+    nouns = {singular(tokens[thing.stop - 1]) for thing in phrase.things}
+    return () if among_flaws and nouns & (words.BODY | words.WORN | {"human"}) else names(tokens, phrase)
 
 
 def unless_wanted(tokens: Tokens, phrases: list[Phrase]) -> list[Phrase]:

@@ -63,10 +63,11 @@ def read_thing(tokens: Tokens, index: int, determined: bool = False) -> Thing | 
 def is_idiom(tokens: Tokens, thing: Thing) -> bool:
     """Whether it names nothing that a negative should take: "without a doubt", "without looking", "no 5"."""
     first, last = tokens[thing.first], tokens[thing.stop - 1]
-    if first.isdigit() or is_adverb(first) or first == "man's":
+    if first.isdigit() or is_adverb(first) or first == "man's" or first in words.FOREIGN_NOUNS:
         return True
     takes_object = first in words.ING_NOUNS and thing.stop - thing.first > 1  # "without cropping faces"
-    if (takes_object or (is_participle(first) and not is_adjective(first))) and tokens[thing.first - 1] == "without":
+    is_verb = is_participle(first) and (not is_adjective(first) or thing.stop - thing.first == 1)
+    if (takes_object or is_verb) and tokens[thing.first - 1] == "without":
         return True
     if singular(last) in ("sign", "symbol", "zone", "area") and thing.stop - thing.first > 1:
         return tokens[thing.stop - 2] in words.NOT_THINGS or is_participle(first) or "turn" in tokens[thing.stop - 2]

@@ -54,7 +54,8 @@ WORDING_PAIRS = phrase_list(
     """the word, the words, with words, the text, with text, text :, title :, caption :, message :, sign :, the title,
     the caption, the message, sign reading, banner reading, negative :, negative prompt, negative prompts, exclude :"""
 )
-FOREIGN = word_set("um uma com em que una con el los las del y en e o da dos das para por na ao meio estilo fundo")
+FOREIGN = word_set("um uma com em que una con el los las del y en e o da dos das para por na ao")
+FOREIGN_NOUNS = word_set("estilo fundo meio centro alto topo horizonte céu chão mar espaço deserto campo formato")
 BEFORE_JAPANESE_NO = word_set("kimi kimetsu ni shingeki boku hokuto tonari oshi sousou sen majo yamata hagane koe")
 
 # What may stand before the things, and after them
@@ -70,6 +71,7 @@ BEFORE_THING = phrase_list(
 )
 AFTER_THING = phrase_list(
     """at all, whatsoever, please, anywhere, around, nearby, present, visible, in sight, in view, in frame, in shot,
+    is visible, are visible, available,
     of any kind, on it, in it, on them, in them, inside it, around it, in the image, on the image, in the picture,
     in the photo, in the frame, in the scene, in the shot, in the video, in the background, in background,
     on his head, on her head, on his face, on her face, on its face, on his feet, on her feet"""
@@ -94,7 +96,7 @@ ADJECTIVES = word_set(
     additional bad poor low high ugly weird strange deformed distorted mutated blurry blurred fake artificial natural
     facial wooden plastic metal glowing floating flying moving missing parked painted printed colored coloured warm cold
     front back top bottom direct fresh dead wild open complex busy duplicate unnecessary unwanted
-    3d 2d steering dining washing swimming"""
+    jagged pointed curved exaggerated oversaturated 3d 2d steering dining washing swimming"""
 )
 # Adjectives that name something by themselves: "no red", "no blurry".
 QUALITIES = word_set(
@@ -153,7 +155,7 @@ NOT_THINGS = word_set(
     thanks thank kidding joke lie escape exit entry entrance parking smoking trespassing vacancy signal service
     network internet comment interest intention attention respect equal compare precedent incident avail wonder
     direction destination interruption compromise loss prejudice ado context consent knowledge experience power
-    modification alteration edit shift"""
+    modification alteration edit shift circumstance response respite deal origin definition"""
 )
 # "No background" is how a plain one is asked for. And nobody is undressed unless the negative itself says so.
 LEFT_ALONE = word_set(

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ...families.base import Family
-from .conditioning import concepts_of
+from .conditioning import Conditioning, concepts_of
 from .end_tokens import Chunks, ends_of
 from .negative import Concept
 
@@ -18,6 +18,13 @@ class Encoder:
         self.clip, self.family = clip, family
         self.notes: list[str] = []
         self.template = 0  # tokens that are read, but left out of every encoding
+        self.encoded: dict[str, Conditioning] = {}
+
+    def conditioning(self, text: str) -> Conditioning:
+        """As the node CLIPTextEncode gives it."""
+        if text not in self.encoded:
+            self.encoded[text] = self.clip.encode_from_tokens_scheduled(self.clip.tokenize(text))
+        return self.encoded[text]
 
     def blank(self) -> list[Concept]:
         """It comes before any other text."""
@@ -39,7 +46,7 @@ class Encoder:
         return concepts
 
     def encode(self, text: str, tokens: dict[str, Chunks], **known: Any) -> list[Concept]:
-        concepts = concepts_of(self.clip.encode_from_tokens_scheduled(tokens), text, **known)
+        concepts = concepts_of(self.conditioning(text), text, **known)
         return [replace(concept, real=self.real(concept, tokens)) for concept in concepts]
 
     def real(self, concept: Concept, tokens: dict[str, Chunks]) -> Tensor | None:

@@ -5,6 +5,7 @@ import re
 from ...errors import OrthonegError
 from ...families.tokens import SEPARATORS, check_count, is_blank
 from ...guidance.settings import checked_strength
+from ...negations import split_negations, things_denied
 
 DECIMAL_COMMA = re.compile(r"(:\s*\d+),(\d+\s*\))")
 BARE_WEIGHT = re.compile(r"[^\d\s]\s*:\s*-?[\d.]+$")  # not a ratio, such as 16:9
@@ -34,6 +35,29 @@ def weighted_concepts(text: str) -> dict[str, float]:
             concepts[name] = max(concepts.get(name, 0), max(weights, default=1.0))
     check_count(len(concepts))
     return {name: weight for name, weight in concepts.items() if weight}
+
+
+def without_denials(concepts: dict[str, float]) -> tuple[dict[str, float], list[str]]:
+    """With "no bathtub" read as "bathtub", and notes of that for the report."""
+    has_plain_items = not all(map(things_denied, concepts))
+    result: dict[str, float] = {}
+    notes = []
+    for name, weight in concepts.items():
+        if things := things_denied(name, among_flaws=has_plain_items):
+            notes.append(f'Read "{name}" in the negative as "{", ".join(things)}".')
+        elif (found := split_negations(name)).moved or found.unsure:
+            notes.append(f'Used "{name[:40]}" in the negative as typed. To keep a thing out, name only the thing.')
+        for thing in things or [name]:
+            result[thing] = max(result.get(thing, 0), weight)
+    return result, notes
+
+
+def with_things(concepts: dict[str, float], things: tuple[str, ...]) -> dict[str, float]:
+    """One that the box names already keeps its weight."""
+    named = {name.lower() for name in concepts}
+    result = concepts | {thing: 1.0 for thing in things if thing.lower() not in named}
+    check_count(len(result))
+    return result
 
 
 def joined(concepts: dict[str, float]) -> dict[str, float]:

@@ -48,6 +48,7 @@ class Negative:
     keep: list[Concept] = field(default_factory=list)
     prompt_ends: EndFlags | None = None
     notes: list[str] = field(default_factory=list)  # for the report
+    checks_prompt: bool = False  # the report points out negations in the sampler's own prompt
 
     def __post_init__(self) -> None:
         if not 0 <= self.start_percent < self.end_percent <= 1:

@@ -3,9 +3,10 @@
 import logging
 
 from ...guidance.methods.locating import Locating
+from ...negations import split_negations
 from .negative import Concept, Negative
 from .sampling import Sampling
-from .workflow import server
+from .workflow import running_prompt, server
 
 EVENT = "orthoneg.report"  # web/report.js shows it
 MOST_NAMES = 12
@@ -21,6 +22,8 @@ def report(negative: Negative, sampling: Sampling | None) -> None:
     else:
         lines = [f"Off: {'the strength is 0' if negative.concepts else 'the negative names nothing'}."]
     lines += negative.notes
+    if negative.checks_prompt:
+        lines += negations_in_prompt()
     logger.info("orthoneg: %s", " ".join(lines))
     if server() and negative.node is not None:
         server().send_sync(EVENT, {"node": negative.node, "text": "\n".join(lines)}, server().client_id)
@@ -44,6 +47,17 @@ def what_happened(negative: Negative, sampling: Sampling) -> list[str]:
     if sampling.bypassed:
         lines.append(f"Guided steps do not use another node's attention kernel ({sampling.bypassed}).")
     return lines
+
+
+def negations_in_prompt() -> list[str]:
+    """A prompt that another node has encoded cannot be changed."""
+    things = dict.fromkeys(x for text in sorted(running_prompt() or ()) for x in split_negations(text).moved)
+    if not things:
+        return []
+    return [
+        f'The prompt asks for no "{", ".join(things)}", but naming a thing tends to draw it. Type the prompt in this '
+        "node, or take the thing out of the prompt and write it in the negative."
+    ]
 
 
 def unknown_ends(negative: Negative, sampling: Sampling) -> list[str]:
