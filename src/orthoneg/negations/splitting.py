@@ -1,5 +1,6 @@
 """A prompt's negations as a whole: which of them move, and what the user is told."""
 
+from itertools import zip_longest
 from typing import NamedTuple
 
 from . import words
@@ -32,7 +33,7 @@ def split_negations(prompt: str) -> Negations:
     """Split "A bathroom without a bathtub" into "A bathroom" and "bathtub"."""
     parameters = split_parameters(prompt)
     tokens = Tokens(parameters.text)
-    phrases = unless_wanted(tokens, list(find_phrases(tokens)))
+    phrases = unless_heading_a_list(tokens, unless_wanted(tokens, list(find_phrases(tokens))))
     sure = [phrase for phrase in phrases if phrase.sure]
     moved = [name for phrase in sure for name in names(tokens, phrase)] + parameters.moved
     unsure = [phrase.shown for phrase in phrases if not phrase.sure] + parameters.unsure
@@ -74,6 +75,19 @@ def unless_wanted(tokens: Tokens, phrases: list[Phrase]) -> list[Phrase]:
         return any(wanted.issuperset(map(singular, tokens.lower[x.first : x.stop])) for x in phrase.things)
 
     return [phrase._replace(sure=False) if is_wanted(phrase) else phrase for phrase in phrases]
+
+
+def unless_heading_a_list(tokens: Tokens, phrases: list[Phrase]) -> list[Phrase]:
+    """In "a mug with no logo, and no rim to speak of", the second negation cannot stay without the first."""
+    result: list[Phrase] = []
+    run: list[Phrase] = []
+    for phrase, following in zip_longest(phrases, phrases[1:]):
+        run.append(phrase)
+        if following is None or set(tokens.lower[phrase.stop : following.first]) - {","}:
+            needed = not tokens.is_break(run[0].first - 1) and any(not x.sure and tokens[x.first] == "and" for x in run)
+            result += [x._replace(sure=False) for x in run] if needed else run
+            run = []
+    return result
 
 
 def names(tokens: Tokens, phrase: Phrase) -> tuple[str, ...]:

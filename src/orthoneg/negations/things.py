@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from . import words
+from .nouns import VISIBLE
 from .tokens import Tokens, is_plural, singular
 
 MOST_WORDS = 4  # in one name
@@ -34,6 +35,10 @@ def is_adjective(word: str) -> bool:
     )
 
 
+def is_visible(word: str) -> bool:
+    return not VISIBLE.isdisjoint((word, singular(word), word.removesuffix("s")))
+
+
 def read_thing(tokens: Tokens, index: int, determined: bool = False) -> Thing | None:
     """Adjectives and then nouns, up to a mark, a function word or a verb."""
     first = tokens.match(index, words.BEFORE_THING) or index
@@ -45,7 +50,7 @@ def read_thing(tokens: Tokens, index: int, determined: bool = False) -> Thing | 
             break
         if word in words.ADJECTIVES:
             clear &= not nouns
-        elif any(map(str.isdigit, word)) or word in words.NUMBERS or not word.isascii():
+        elif any(map(str.isdigit, word)) or word in words.NUMBERS | words.ORDINALS or not word.isascii():
             clear = False
         elif nouns:
             clear &= not (is_adjective(word) or word in words.STYLE or is_plural(tokens[stop - 1]))
@@ -57,7 +62,9 @@ def read_thing(tokens: Tokens, index: int, determined: bool = False) -> Thing | 
         return None
     named = nouns > 0 or (stop - first == 1 and tokens[first] in words.QUALITIES)
     fits = nouns <= MOST_NOUNS and stop - first <= MOST_WORDS and not tokens[stop - 1].endswith("'s")
-    return Thing(first, stop, determined or first > index, clear and named and fits)
+    # "A" or "the" shows that an unknown word is a thing.
+    known = tokens[index] in words.ARTICLES or is_visible(tokens[stop - 1])
+    return Thing(first, stop, determined or first > index, clear and named and fits and known)
 
 
 def is_idiom(tokens: Tokens, thing: Thing) -> bool:
@@ -81,7 +88,10 @@ def read_things(tokens: Tokens, first: Thing, after_without: bool) -> list[Thing
         things += more
     for before, thing in pairwise(things):
         # The first's adjective may be the second's too ("extra arms or legs"), or the second's noun the first's.
-        shares_noun = is_adjective(tokens[before.stop - 1]) and not is_adjective(tokens[thing.stop - 1])
+        last = tokens[before.stop - 1]
+        shares_noun = is_adjective(last) and not is_adjective(tokens[thing.stop - 1])
+        compound = thing.stop - thing.first > 1 and not is_adjective(tokens[thing.first])  # "head or face paint"
+        shares_noun |= compound and not thing.determined and not is_plural(last)
         shares_adjective = is_adjective(tokens[before.first]) and not is_adjective(tokens[thing.first])
         if shares_noun or (shares_adjective and not thing.determined):
             return [thing._replace(clear=False) for thing in things]

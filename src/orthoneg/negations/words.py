@@ -16,6 +16,7 @@ WITHOUT = word_set("without w/o")
 ARTICLES = word_set("a an the")
 POSSESSIVES = word_set("his her its their my your our")
 NUMBERS = word_set("two three four five six seven eight nine ten several many few lots plenty")
+ORDINALS = word_set("second third fourth")  # "no third person" is beside two who are wanted
 AUXILIARIES = word_set("is are was were has have had can could will would should must may might does do did")
 PREPOSITIONS = word_set(
     """about above across after against along alongside amid amidst among around as at atop before behind below beneath
@@ -96,7 +97,8 @@ ADJECTIVES = word_set(
     additional bad poor low high ugly weird strange deformed distorted mutated blurry blurred fake artificial natural
     facial wooden plastic metal glowing floating flying moving missing parked painted printed colored coloured warm cold
     front back top bottom direct fresh dead wild open complex busy duplicate unnecessary unwanted
-    jagged pointed curved exaggerated oversaturated 3d 2d steering dining washing swimming"""
+    jagged pointed curved exaggerated oversaturated intricate dramatic cinematic smooth
+    loud dirty empty rough round solid pale 3d 2d steering dining washing swimming"""
 )
 # Adjectives that name something by themselves: "no red", "no blurry".
 QUALITIES = word_set(
