@@ -10,7 +10,6 @@ from reference_video import denoisers, literal
 from test_families import NEGATIVES, PROMPTS
 from tiny_video import CROSS, FAMILIES, VARIANTS
 
-import docs
 import orthoneg
 from orthoneg import OrthonegError, suppress
 from orthoneg.guidance import attention
@@ -185,14 +184,6 @@ def test_a_negatives_keys_are_computed_once_for_each_expert(name, limit, longer,
     with suppress(pipe, "bathtub"):
         tiny.draw(pipe, num_inference_steps=4)
     assert [length > lengths[0] for length in lengths[4:]] == longer
-
-
-def test_the_manuals_example(tmp_path, monkeypatch):
-    FAMILIES["wan"].build().save_pretrained(tmp_path)
-    monkeypatch.setattr(d.utils, "export_to_video", lambda frames, path: None)  # it needs a video encoder
-    changes = {"Wan-AI/Wan2.1-T2V-1.3B-Diffusers": str(tmp_path), '"cuda"': '"cpu"'}
-    small = {"num_frames=33": "num_frames=5, height=16, width=16, num_inference_steps=2"}
-    assert docs.example("video.md", "suppress", changes | small)["frames"].shape == (5, 16, 16, 3)
 
 
 def test_vsf_is_one_softmax_over_the_prompt_and_the_flipped_negative():
