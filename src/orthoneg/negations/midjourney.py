@@ -7,7 +7,7 @@ from .tokens import Tokens
 
 PARAMETER = re.compile(r"(?<![\w-])(?:--|—)([a-zA-Z][\w-]*)|\n")  # phones turn two hyphens into a dash
 SEPARATOR = re.compile(r"[,;，]|\b(?:or|and no)\b")
-NAME = re.compile(r"(?:(?:an?|the|any|no|and) )*+(\w[\w '’/&-]*)", re.IGNORECASE)
+NAME = re.compile(r"(?:(?:an?|the|any|no|and) )*+(\w++(?:[ '’/&-]\w++)*+)", re.IGNORECASE)
 MOST_WORDS = 6
 
 

@@ -95,7 +95,7 @@ def is_fixed_expression(tokens: Tokens, cue: int, lead: Lead) -> bool:
 def may_start(tokens: Tokens, cue: int, lead: Lead, things: list[Thing]) -> bool:
     """Whether what comes before the negation lets it go."""
     token, before = tokens.all[cue], tokens[lead.first - 1]
-    if token.bracketed or token.after_wording or token.after_denial:
+    if token.bracketed or token.after_wording or token.after_heading or token.after_denial:
         return False
     if tokens.is_capitalised(cue):
         opens = tokens.is_break(cue - 1)

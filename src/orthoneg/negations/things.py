@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from . import words
 from .nouns import VISIBLE
-from .tokens import Tokens, is_plural, singular
+from .tokens import STOPS, Tokens, is_plural, singular
 
 MOST_WORDS = 4  # in one name
 MOST_NOUNS = 2
@@ -62,8 +62,9 @@ def read_thing(tokens: Tokens, index: int, determined: bool = False) -> Thing | 
         return None
     named = nouns > 0 or (stop - first == 1 and tokens[first] in words.QUALITIES)
     fits = nouns <= MOST_NOUNS and stop - first <= MOST_WORDS and not tokens[stop - 1].endswith("'s")
-    # "A" or "the" shows that an unknown word is a thing.
-    known = tokens[index] in words.ARTICLES or is_visible(tokens[stop - 1])
+    noun = tokens[stop - 1]  # "a" shows that an unknown one is a thing, unless it is formed like an idea
+    known = is_visible(noun) or (is_one and not noun.endswith(words.IDEA_ENDINGS))
+    known &= words.NOT_THINGS.isdisjoint(tokens.lower[first : stop - 1])  # "no sound effects"
     return Thing(first, stop, determined or first > index, clear and named and fits and known)
 
 
@@ -114,7 +115,7 @@ def joined_to(tokens: Tokens, last: Thing, after_without: bool) -> list[Thing]:
 
 
 def comma_list(tokens: Tokens, last: Thing, after_without: bool) -> list[Thing]:
-    """The rest of "text, logos or watermarks". With no "or" to close the list, the commas part tags."""
+    """The rest of "text, logos or watermarks". Where the commas only part tags, there is none."""
     things: list[Thing] = []
     index = last.stop
     while tokens[index] == "," and len(things) < MOST_THINGS and (thing := read_thing(tokens, index + 1)):
@@ -123,7 +124,8 @@ def comma_list(tokens: Tokens, last: Thing, after_without: bool) -> list[Thing]:
     serial_comma = tokens[index] == ","
     word = tokens[index + serial_comma]
     if word not in ("or", "nor", "and") or not (closing := read_thing(tokens, index + serial_comma + 1)):
-        return []
+        is_open = word in ("or", "nor") or may_go_on(tokens, last, things)
+        return [x._replace(clear=False) for x in things] if is_open else []
     things.append(closing)
     alike = all(is_plural(tokens[x.stop - 1]) for x in things) or all(x.determined for x in [last, *things])
     if word == "and":  # "without cars, buses and bikes" may deny all three
@@ -131,3 +133,12 @@ def comma_list(tokens: Tokens, last: Thing, after_without: bool) -> list[Thing]:
         return [x._replace(clear=False) for x in things] if may_deny_all else []
     short = len(things) <= 3 or all(x.stop - x.first == 1 for x in things)
     return things if short and (alike or serial_comma) else [x._replace(clear=False) for x in things]
+
+
+def may_go_on(tokens: Tokens, last: Thing, following: list[Thing]) -> bool:
+    """Whether a list with no "or" may all be denied: "no text, logo", or the sentence "No CGI, blur, grain"."""
+    if not following:
+        return False
+    nouns = {singular(tokens[x.stop - 1]) for x in (last, following[0])}
+    alike = following[0].stop - following[0].first == 1 and (nouns <= words.USUAL or nouns <= words.BODY)
+    return alike or (len(following) > 1 and tokens[last.first - 2] in STOPS)

@@ -11,7 +11,7 @@ TOKEN = re.compile(
 )  # a bullet is part of its line break
 # An unclosed double quote runs to the end. The bound on single quotes keeps the search linear.
 QUOTED = re.compile(
-    r"""(?<!\d)["“„«「][^"“”»」]*["“”»」]?|`[^`]*`"""
+    r"""(?<!\d)["“„«「][^"“”»」]*["“”»」]?|`[^`]*`|&quot;.*?(?:&quot;|$)"""
     r"""|(?<!\w)['‘](?=\w)(?:[^'‘’\n]|(?<=\w)['’](?=\w)){1,200}+['’](?!\w)"""
 )
 OPENING, CLOSING = frozenset("([{<（"), frozenset(")]}>）")
@@ -27,6 +27,7 @@ class Token(NamedTuple):
     quoted: bool
     bracketed: bool
     after_wording: bool  # its sentence has had "says" or the like, and no quotation since
+    after_heading: bool  # the prompt has had "Negative prompt:" or the like
     after_denial: bool  # its clause has had "not" or the like
 
 
@@ -41,10 +42,11 @@ class Tokens:
         quoted = bytearray(len(prompt))
         for match in QUOTED.finditer(prompt):
             quoted[match.start() : match.end()] = b"\1" * len(match[0])
-        depth, wording, denial = 0, False, False
+        depth, wording, heading, denial = 0, False, False, False
         for index, (match, word) in enumerate(zip(matches, self.lower, strict=True)):
             in_quotes = bool(quoted[match.start()])
-            self.all.append(Token(match[0], *match.span(), in_quotes, depth > 0, wording, denial))
+            self.all.append(Token(match[0], *match.span(), in_quotes, depth > 0, wording, heading, denial))
+            heading |= word in words.NEGATIVE_HEADINGS and self[index + 1] not in words.NOT_HEADINGS
             if in_quotes:
                 wording = False
                 continue

@@ -46,15 +46,18 @@ NEEDING_MORE = word_set(
     """am become becomes complete incomplete impossible exist exists go goes going gone went live lives lived remain
     remains seem seems look looks appear appears end ends filled covered decorated adorned topped half rest"""
 )
-# What follows these is wording to be shown, or a list that is negative already.
+# What follows these in a sentence is wording to be shown.
 WORDING = word_set(
     """says say said saying reads written writes titled entitled captioned labeled labelled spelling spells slogan motto
-    quote lyrics phrase headline inscription inscribed shouting shouts yelling yells avoid"""
+    quote lyrics phrase headline inscription inscribed shouting shouts yelling yells"""
 )
 WORDING_PAIRS = phrase_list(
     """the word, the words, with words, the text, with text, text :, title :, caption :, message :, sign :, the title,
-    the caption, the message, sign reading, banner reading, negative :, negative prompt, negative prompts, exclude :"""
+    the caption, the message, sign reading, banner reading"""
 )
+# What follows these is negative already, so "no eyes" there may ask for eyes.
+NEGATIVE_HEADINGS = word_set("neg negative negatives negativeprompt negative_prompt avoid exclude")
+NOT_HEADINGS = word_set("space spaces film")  # after "negative"
 FOREIGN = word_set("um uma com em que una con el los las del y en e o da dos das para por na ao")
 FOREIGN_NOUNS = word_set("estilo fundo meio centro alto topo horizonte céu chão mar espaço deserto campo formato")
 BEFORE_JAPANESE_NO = word_set("kimi kimetsu ni shingeki boku hokuto tonari oshi sousou sen majo yamata hagane koe")
@@ -106,6 +109,7 @@ QUALITIES = word_set(
     plastic metal fake top"""
 )
 ADJECTIVE_ENDINGS = ("ful", "less", "ous", "ish", "ive", "ical", "istic", "able", "ible")
+IDEA_ENDINGS = ("tion", "sion", "ness", "ity", "ment", "ence", "ance", "ship", "ism", "ogy", "ure", "hood")
 # Words that start the next tag when a comma was forgotten.
 STYLE = word_set(
     """cinematic realistic photorealistic hyperrealistic hyper ultra super detailed highly hd uhd hdr masterpiece
@@ -157,7 +161,11 @@ NOT_THINGS = word_set(
     thanks thank kidding joke lie escape exit entry entrance parking smoking trespassing vacancy signal service
     network internet comment interest intention attention respect equal compare precedent incident avail wonder
     direction destination interruption compromise loss prejudice ado context consent knowledge experience power
-    modification alteration edit shift circumstance response respite deal origin definition"""
+    modification alteration edit shift circumstance response respite deal origin definition
+    gender age plan goal dream wish memory story plot theme subject topic sentence friend enemy owner master leader
+    parent father mother partner home country nation god religion language culture career degree license licence
+    budget price cost fee fight struggle battle sigh whisper glance breath blink moment minute second day year
+    mind brain spirit feeling mood opinion excuse flaw fault error glimpse hint guide guess method system strategy"""
 )
 # "No background" is how a plain one is asked for. And nobody is undressed unless the negative itself says so.
 LEFT_ALONE = word_set(
