@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from . import words
 from .things import Thing, is_adjective, is_adverb, is_idiom, is_participle, read_thing, read_things
-from .tokens import Tokens, is_plural, singular
+from .tokens import COMMAS, Tokens, is_plural, singular
 
 LONGEST_LEAD = max(map(len, words.LEADS + words.ITEM_LEADS))
 
@@ -102,8 +102,11 @@ def may_start(tokens: Tokens, cue: int, lead: Lead, things: list[Thing]) -> bool
         titled = any(tokens.is_capitalised(x.first) and singular(tokens[x.stop - 1]) not in words.USUAL for x in things)
         if titled or not (opens or singular(tokens[things[0].stop - 1]) in words.USUAL):
             return False
-    if tokens.is_break(lead.first - 1):
-        return True
+    if tokens.is_story and not lead.bare:  # it tells what happened, and not what is to be seen
+        return False
+    if tokens.is_break(lead.first - 1):  # "Without the sun, the world froze" is a condition
+        opens_sentence = tokens[lead.first - 1] not in COMMAS and tokens[things[-1].stop] == ","
+        return lead.bare or not opens_sentence or all(singular(tokens[x.stop - 1]) in words.WORN for x in things)
     if lead.bare and not (lead.joined and lead.stop == lead.first + 2):
         return False
     if not (tokens.is_word(lead.first - 1) or tokens.all[lead.first - 1].quoted):

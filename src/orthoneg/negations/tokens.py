@@ -38,6 +38,7 @@ class Tokens:
         self.prompt = prompt
         matches = list(TOKEN.finditer(prompt))
         self.lower = ["\n" if match[0][0] == "\n" else match[0].lower().replace("’", "'") for match in matches]
+        self.is_story = not words.NARRATION.isdisjoint(self.lower)
         self.all: list[Token] = []
         quoted = bytearray(len(prompt))
         for match in QUOTED.finditer(prompt):

@@ -40,6 +40,7 @@ FUNCTION_WORDS = (
         etc visible present nearby left needed allowed required included shown added"""
     )
 )
+NARRATION = word_set("was were had did said would could")
 DENIALS = word_set("not never cannot cant dont nothing nobody if unless")
 # After these, "without X" completes the sentence, which would break if it were cut.
 NEEDING_MORE = word_set(
@@ -75,7 +76,7 @@ BEFORE_THING = phrase_list(
 )
 AFTER_THING = phrase_list(
     """at all, whatsoever, please, anywhere, around, nearby, present, visible, in sight, in view, in frame, in shot,
-    is visible, are visible, available,
+    available,
     of any kind, on it, in it, on them, in them, inside it, around it, in the image, on the image, in the picture,
     in the photo, in the frame, in the scene, in the shot, in the video, in the background, in background,
     on his head, on her head, on his face, on her face, on its face, on his feet, on her feet"""
