@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .tokens import Tokens
 
-PARAMETER = re.compile(r"(?<![\w-])(?:--|—)([a-zA-Z][\w-]*)|\n")  # phones turn two hyphens into a dash
+PARAMETER = re.compile(r"(?<![\w-])(?:--|[—–])([a-zA-Z][\w-]*)|\n")  # phones turn two hyphens into a dash
 SEPARATOR = re.compile(r"[,;，]|\b(?:or|and no)\b")
 NAME = re.compile(r"(?:(?:an?|the|any|no|and) )*+(\w++(?:[ '’/&-]\w++)*+)", re.IGNORECASE)
 MOST_WORDS = 6
@@ -40,4 +40,4 @@ def split_parameters(prompt: str) -> Parameters:
 
 def is_dash(mark: re.Match[str]) -> bool:
     """A dash in prose is closed up on both sides, or opens a line, where a parameter has a space before it."""
-    return mark[0].startswith("—") and mark.string[mark.start() - 1 : mark.start()] != " "
+    return mark[0].startswith(("—", "–")) and mark.string[mark.start() - 1 : mark.start()] != " "

@@ -111,6 +111,9 @@ def may_start(tokens: Tokens, cue: int, lead: Lead, things: list[Thing]) -> bool
         return False
     if not (tokens.is_word(lead.first - 1) or tokens.all[lead.first - 1].quoted):
         return False
+    follows_verb = is_participle(before) or before in words.VERBS or tokens[lead.first - 2] == "to" or before == "back"
+    if follows_verb and not all(singular(tokens[x.stop - 1]) in words.WORN for x in things):
+        return False  # "too small to see without a lens" says how, and not what is absent
     return before in ("it", "them") or not (before in words.FUNCTION_WORDS or before in words.NEEDING_MORE)
 
 

@@ -68,6 +68,8 @@ def unless_wanted(tokens: Tokens, phrases: list[Phrase]) -> list[Phrase]:
     denied |= {index for phrase in phrases for thing in phrase.things for index in range(thing.first, thing.stop)}
     wanted = {singular(word) for index, word in enumerate(tokens.lower) if index not in denied}
     wanted |= {"extra", "additional"}  # "no extra text" beside a text that is asked for
+    if wanted & words.RIDING:
+        wanted.add("hand")
     opens_with_name = tokens.is_capitalised(0) and tokens.is_capitalised(1) and tokens[0] not in words.ARTICLES
     if opens_with_name or wanted & words.PEOPLE:
         wanted |= words.ANYONE

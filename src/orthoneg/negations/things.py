@@ -9,7 +9,6 @@ from .tokens import STOPS, Tokens, is_plural, singular
 
 MOST_WORDS = 4  # in one name
 MOST_NOUNS = 2
-CAPTION_TOKENS = 10  # how far into a prompt an unknown noun may move
 MOST_THINGS = 16  # after one negation. The bounds keep the time linear.
 
 
@@ -63,16 +62,9 @@ def read_thing(tokens: Tokens, index: int, determined: bool = False) -> Thing | 
         return None
     named = nouns > 0 or (stop - first == 1 and tokens[first] in words.QUALITIES)
     fits = nouns <= MOST_NOUNS and stop - first <= MOST_WORDS and not tokens[stop - 1].endswith("'s")
-    known = is_visible(tokens[stop - 1]) or (is_one and is_likely_a_thing(tokens, index, stop))
+    known = is_visible(tokens[stop - 1])
     known &= words.NOT_THINGS.isdisjoint(tokens.lower[first : stop - 1])  # "no sound effects"
     return Thing(first, stop, determined or first > index, clear and named and fits and known)
-
-
-def is_likely_a_thing(tokens: Tokens, article: int, stop: int) -> bool:
-    """An unknown noun in a short caption, as in "A jetty without a gondola". After a verb it may be a manner."""
-    owner = tokens[article - 2]
-    is_verb = is_participle(owner) or is_adverb(owner) or owner in words.VERBS
-    return article <= CAPTION_TOKENS and not is_verb and not tokens[stop - 1].endswith(words.IDEA_ENDINGS)
 
 
 def is_idiom(tokens: Tokens, thing: Thing) -> bool:

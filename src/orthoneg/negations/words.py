@@ -1,4 +1,4 @@
-"""The English that the parser knows. A word in none of these lists is taken for a noun."""
+"""The English that the parser knows. The things themselves are in nouns.py."""
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -41,6 +41,7 @@ FUNCTION_WORDS = (
     )
 )
 NARRATION = word_set("was were had did said would could")
+RIDING = word_set("ride rides riding bike bicycle cyclist drive drives driving")  # "with no hands" is then a manner
 DENIALS = word_set("not never cannot cant dont nothing nobody if unless")
 # After these, "without X" completes the sentence, which would break if it were cut.
 NEEDING_MORE = word_set(
@@ -110,7 +111,6 @@ QUALITIES = word_set(
     plastic metal fake top"""
 )
 ADJECTIVE_ENDINGS = ("ful", "less", "ous", "ish", "ive", "ical", "istic", "able", "ible")
-IDEA_ENDINGS = ("tion", "sion", "ness", "ity", "ment", "ence", "ance", "ship", "ism", "ogy", "ure", "hood")
 # Words that start the next tag when a comma was forgotten.
 STYLE = word_set(
     """cinematic realistic photorealistic hyperrealistic hyper ultra super detailed highly hd uhd hdr masterpiece
