@@ -94,3 +94,15 @@ def test_the_work_grows_as_the_length_does(piece):
         return count
 
     assert calls(4000) < 4.5 * calls(1000)
+
+
+def test_the_manuals_tables_are_true():
+    sections = (Path(__file__).parents[1] / "docs/negations.md").read_text(encoding="utf-8").split("\n## ")
+    moves, hints, stays = (section for section in sections if section.startswith("What "))
+    rows = re.findall(r"^\| `(.*)` \| `(.*)` \| `(.*)` \|$", moves, re.MULTILINE)
+    assert rows
+    for prompt, left, things in rows:
+        assert split_negations(prompt) == (left, tuple(things.split(", ")), ())
+    for section, has_hint in ((hints, True), (stays, False)):
+        found = [split_negations(prompt) for prompt in re.findall(r"^\| `(.*)` \|", section, re.MULTILINE)]
+        assert {(one.moved, bool(one.unsure)) for one in found} == {((), has_hint)}

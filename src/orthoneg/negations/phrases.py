@@ -153,7 +153,7 @@ def after_fillers(tokens: Tokens, index: int, worn: bool) -> int:
 
     def ends(index: int) -> bool:
         word = tokens[index]
-        goes_on = word in words.AUXILIARIES or word in words.VERBS or word in ("and", "but", "with", "at", "in")
+        goes_on = word in words.AUXILIARIES or word in words.VERBS or word in words.NEXT_PHRASE
         return tokens.is_break(index) or goes_on or (is_participle(word) and not is_adjective(word))
 
     if worn and tokens[index] == "on" and ends(index + 1):

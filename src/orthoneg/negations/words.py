@@ -91,6 +91,7 @@ SETTINGS = phrase_list(
 )
 # After a person or an animal, these place the owner: "a man without a hat near a car".
 PLACING = word_set("in on at near beside next behind under inside outside with by against")
+NEXT_PHRASE = word_set("and but with at in while as when")  # after these, "no shirt on" is complete
 OF_THE_THING = word_set("showing covering attached exposed sticking growing hiding blocking used involved")
 PARTS = word_set("back top side front chin chest shoulder forehead wrist it them him")
 
@@ -121,7 +122,8 @@ ING_NOUNS = word_set(
     """awning bedding building carving ceiling clothing crossing drawing dressing duckling dumpling earring filling
     flooring frosting icing lettering lighting lightning marking molding padding painting piercing pudding railing
     scaffolding seating shading siding stocking topping writing branding packaging morphing warping flickering
-    cropping blurring banding aliasing vignetting hatching smoothing retouching"""
+    cropping blurring banding aliasing vignetting hatching smoothing retouching
+    wedding clearing dwelling"""
 )
 ED_NOUNS = word_set("seaweed speed steed shed sled flowerbed seabed bunkbed linseed tweed weed seed reed feed")
 LY_NOUNS = word_set("family belly jelly lily holly butterfly dragonfly firefly fly trolly doily anomaly")
