@@ -1,184 +1,169 @@
-"""`orthoneg ui` on the embedded model, in a real browser."""
-
-import os
-import signal
-import socket
-import subprocess
-import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+"""Drawing, sweeping and painting on the page, in a real browser."""
 
 import numpy as np
-import psutil
 import pytest
-from judge_server import stalling
+from drawing_page import visiting
 from PIL import Image
 from playwright.sync_api import expect
 from saved import pixels, settings
 
-from orthoneg import OrthonegError
 from orthoneg.demo.reader import read
-from orthoneg.generate import layouts
-from orthoneg.generate.request import Request
-from orthoneg.loading.options import LoadOptions
-from orthoneg.loading.pipelines import open_model, resolve
-from orthoneg.ui.page import explain
-from orthoneg.ui.studio import Cancelled, Studio, request_from
+from orthoneg.storage.pictures import decoded_mask
 
-expect.set_options(timeout=60_000)
+pytest_plugins = ["drawing_server"]
 
 
-@contextmanager
-def started(folder, *options):
-    (folder / "private.txt").write_text("private")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "orthoneg", "ui", "--model", "demo", "--port", str(port), *options]
-    careless = os.environ | {"GRADIO_SERVER_NAME": "0.0.0.0", "GRADIO_ALLOWED_PATHS": str(folder)}
-    with subprocess.Popen(command, cwd=folder, env=careless, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert f"http://127.0.0.1:{port}" in process.stdout.readline()
-            yield f"http://127.0.0.1:{port}", process, folder
-        finally:
-            process.terminate()
+def objects(path):
+    return sorted(read(Image.open(path)).objects.values())
 
 
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    with started(tmp_path_factory.mktemp("ui"), "--steps", "100") as running:
-        yield running
+def test_without_is_taken_out_of_the_prompt_unless_that_is_turned_off(visitor, tmp_path):
+    said = visitor.press(prompt="A bathroom without a bathtub", keep_out="")
+    assert 'The prompt is now "A bathroom"' in said
+    assert visitor.labels() == ["plain", "without bathtub"]
+    assert objects(visitor.download(tmp_path / "plain.png", "plain")) == ["bathtub", "mirror"]
+    assert objects(file := visitor.download(tmp_path / "guided.png")) == ["mirror"]
+    assert settings(file).items() >= {"prompt": "A bathroom", "negative": "bathtub"}.items()
+
+    visitor.box("without X").uncheck()
+    assert "There is nothing to keep out" in visitor.press()
+    assert settings(visitor.download(tmp_path / "literal.png", "plain"))["prompt"] == "A bathroom without a bathtub"
 
 
-def visit(browser, url):
-    page = browser.new_page(viewport={"width": 1400, "height": 1000})
-    page.requested = []
-    page.on("request", lambda request: page.requested.append(request.url))
-    page.goto(url)
-    return page
+def test_the_page_says_what_was_cut(visitor):
+    said = visitor.press(prompt="A bathroom" + " and" * 11 + " with clouds", keep_out="bathtub " * 13 + "kite")
+    assert "Prompt is longer than the model reads. This was cut: “with clouds”" in said
+    assert "Keep out is longer than the model reads. This was cut: “kite”" in said
+    assert "cut" not in visitor.press(prompt="A bathroom" + " and" * 11, keep_out="bathtub\n" * 13 + "kite")
 
 
-def download(page, path):
-    with page.expect_download() as event:
-        page.get_by_text("Download the guided picture").click()
-    event.value.save_as(path)
-    return path
+def test_the_map_has_a_key_and_strength_0_is_explained(visitor):
+    visitor.box("Map").check()
+    assert "The map glows where the plain picture is most like the thing" in visitor.press()
+    expect(visitor.result.locator(".heatmap .key")).to_have_text("least most")
+    expect(visitor.result.locator(".heatmap .key i")).to_be_visible()
+    explained = "The strength is 0, so this is the plain picture. Verifying and the map need"
+    assert explained in visitor.press(strength=0)
+    visitor.box("Map").uncheck()
+    visitor.box("Verify").check()
+    assert explained in visitor.press()
+    assert visitor.labels() == ["plain"]
 
 
-def test_a_visit(served, browser, tmp_path):
-    page = visit(browser, served[0])
-    page.get_by_label("Show where").check()
-    page.get_by_label("Verify").check()
-    page.get_by_role("button", name="Draw").click()
-    expect(page.locator("#status")).to_contain_text("It is verified after")
-    for name in ("plain", "guided", "map"):
-        expect(page.locator(f"#{name} img")).to_be_visible()
-    file = download(page, tmp_path / "a.png")
-    assert not read(Image.open(file)).has("bathtub")
-    assert settings(file).items() >= {"negative": "bathtub", "verified": True, "steps": 100}.items()
-
-    page.get_by_label("Verify").uncheck()
-    page.get_by_role("slider").press("ArrowLeft")
-    page.get_by_role("slider").dispatch_event("pointerup")
-    expect(page.locator("#status")).to_contain_text("strength 5.75")
-
-    page.get_by_role("button", name="Sweep").click()
-    expect(page.locator("#sweep")).to_contain_text("seed 1")
-    page.get_by_role("button", name="Cancel").click()
-    page.get_by_label("Keep out").fill("<b>dragon</b>")
-    page.get_by_role("button", name="Draw").click()
-    expect(page.get_by_text("does not know the word")).to_be_visible()
-    expect(page.locator("#sweep img")).to_have_count(0)
-    page.get_by_label("Keep out").fill("mirror")
-    page.get_by_role("button", name="Sweep").click()
-    expect(page.locator("#sweep img")).to_be_visible()
-    assert all(url.startswith((served[0], "data:", "blob:")) for url in page.requested)
+def test_on_a_phone_the_result_comes_into_view_and_can_be_read(browser, studio):
+    with visiting(browser, studio.url, 390, 664) as visitor:
+        for button, kind in (("Draw", "guided"), ("Sweep", "sweep")):
+            visitor.page.evaluate("scrollTo(0, 0)")
+            visitor.press(button)
+            figure = visitor.result.locator(f".{kind}").first
+            expect(figure).to_be_in_viewport(ratio=0.99)
+            assert figure.locator("img").evaluate("image => image.decode().then(() => image.width)") >= 150
+            assert figure.locator("b").evaluate("label => parseFloat(getComputedStyle(label).fontSize)") >= 14
+        assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
-def test_cancel_and_ctrl_c_while_the_judges_server_stalls(browser, tmp_path):
-    with stalling() as server, started(tmp_path, "--judge", server.url) as (url, process, _):
-        page = visit(browser, url)
-        page.get_by_label("Verify").check()
-        page.get_by_role("button", name="Draw").click()
-        assert server.stalled.wait(60)
-        page.get_by_role("button", name="Cancel").click()
-        server.stalled.clear()
-        page = visit(browser, url)
-        page.get_by_label("Verify").check()
-        page.get_by_role("button", name="Draw").click()
-        assert server.stalled.wait(60), "the model is free for the next job"
-        process.send_signal(signal.SIGINT)
-        assert process.wait(20) == 0
+@pytest.mark.parametrize(("lines", "left"), [("bathtub = 4", "bathtub"), ("bathtub = 4\nmirror",) * 2])
+def test_what_is_picked_from_a_sweep_is_what_is_drawn(visitor, studio, tmp_path, lines, left):
+    said = visitor.press("Sweep", keep_out=lines)
+    assert ("lost their own strengths" in said) == (lines != left)
+    expect(visitor.field("Keep out")).to_have_value(left)
+    one, two = (pixels(visitor.download(tmp_path / "panel.png", "sweep", index)) for index in (1, 2))
+    assert not np.array_equal(one, two)
+    studio.remembered.clear()
+    visitor.press("Use 1", seed=9)
+    expect(visitor.strength).to_have_value("1")
+    expect(visitor.field("Seed")).to_have_value("1")
+    assert np.array_equal(pixels(visitor.download(tmp_path / "picked.png")), one)
+    visitor.press(strength=2)
+    assert np.array_equal(pixels(visitor.download(tmp_path / "slid.png")), two)
 
 
-def test_two_visitors_at_once(served, browser, tmp_path):
-    pages = {negative: visit(browser, served[0]) for negative in ("bathtub", "mirror")}
-    for negative, page in pages.items():
-        page.get_by_label("Keep out").fill(negative)
-    for page in pages.values():
-        page.get_by_role("button", name="Draw").click()
-    for negative, page in pages.items():
-        expect(page.locator("#status")).to_contain_text(f"{negative} at strength")
-        file = download(page, tmp_path / f"{negative}.png")
-        assert (settings(file)["negative"], read(Image.open(file)).has(negative)) == (negative, False)
+def test_it_draws_once_and_only_when_asked(visitor, studio, monkeypatch):
+    started, draw = [], studio.draw
+    monkeypatch.setattr(studio, "draw", lambda *given: started.append(given) or draw(*given))
+    visitor.strength.click()
+    visitor.strength.fill("3")
+    visitor.page.keyboard.press("Shift+Tab")
+    for _ in range(20):  # through the strength, the buttons and the method
+        if not visitor.field("Seed").evaluate("box => box === document.activeElement"):
+            visitor.page.keyboard.press("Tab")
+    expect(visitor.field("Seed")).to_be_focused()
+    for click in (
+        visitor.button("Draw").dblclick,
+        lambda: visitor.button("New seed").evaluate("button => { button.click(); button.click(); }"),
+        lambda: visitor.field("Prompt").press("Enter"),
+    ):
+        with visitor.new_result(), studio.jobs.turn:
+            click()
+            expect(visitor.page.locator("#status")).to_contain_text("Waiting for the model")
+    assert len(started) == 3
+    assert "strength 3" in visitor.result.inner_text()
+    assert f"seed {visitor.field('Seed').input_value()}\n" in visitor.result.inner_text()
+    expect(visitor.field("Seed")).not_to_have_value("1")
 
 
-def test_it_listens_on_loopback_and_serves_only_its_outputs(served, browser):
-    url, process, folder = served
-    listening = [c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
-    assert listening == ["127.0.0.1"]
-    assert browser.new_page().request.get(f"{url}/gradio_api/file={folder}/private.txt").status == 403
+def test_the_strength_and_the_sweep_follow_the_method(visitor, tmp_path):
+    visitor.choose("NASA")
+    expect(visitor.strength).to_have_value("0.2")
+    expect(visitor.page.get_by_role("slider", name="Strength")).to_have_attribute("max", "1")
+    visitor.press("Sweep")
+    assert visitor.result.get_by_role("button").all_inner_texts() == [f"Use {x}" for x in (0, 0.1, 0.2, 0.3, 0.5)]
+    visitor.choose("NAG")
+    expect(visitor.strength).to_have_value("4")
+    visitor.press(strength=15)
+    assert settings(visitor.download(tmp_path / "nag.png")).items() >= {"method": "nag", "strength": 15}.items()
+    assert "Protect: only the methods anchored and orthogonal" in visitor.press(protect="mirror")
 
 
-@pytest.fixture
-def studio(tmp_path):
-    model = open_model(*resolve("demo", LoadOptions()))
-    return Studio(model, Request(""), None, tmp_path)
+def stroke(visitor, height):
+    canvas = visitor.page.locator("#mask canvas")
+    canvas.scroll_into_view_if_needed()
+    box, mouse = canvas.bounding_box(), visitor.page.mouse
+    mouse.move(box["x"] + 2, y := box["y"] + height * box["height"])
+    mouse.down()
+    mouse.move(box["x"] + box["width"] - 2, y)
+    mouse.up()
 
 
-def draw(studio, negatives="bathtub", strength=4, visitor="a", progress=lambda *_: None):
-    request = request_from(studio.base, "A bathroom", negatives, strength, 1)
-    return pixels(studio.draw(visitor, progress, request, False, False)[1])
+def test_protect_a_painted_mask_and_a_reload(visitor, tmp_path):
+    page, file = visitor.page, tmp_path / "picture.png"
+    visitor.press(keep_out="bathtub\nmirror")
+    assert objects(visitor.download(file)) == []
+    page.get_by_role("button", name="Mask: paint").click()
+    plain = visitor.result.locator(".plain img").evaluate("image => image.src")
+    expect(page.locator("#mask .easel")).to_have_css("background-image", f'url("{plain}")')
+    page.get_by_label("Brush").fill("40")
+    stroke(visitor, 0.2)
+    stroke(visitor, 0.75)
+    visitor.box("Erase").check()
+    stroke(visitor, 0.22)
+    stroke(visitor, 0.1)
+    assert "within the mask" in visitor.press("Apply the mask", protect="kite", strength=4.5)
+    assert objects(visitor.download(file)) == ["mirror"]
+    before = settings(file)
+    mask = np.array(decoded_mask(before["mask_png"]))
+    assert (mask[:256].max(), mask[300:470].min(), before["keep"]) == (0, 255, ["kite"])
+
+    visitor.fill(prompt="A party")
+    page.reload()
+    expect(visitor.result).to_contain_text("protecting kite, within the mask")
+    expect(visitor.field("Keep out")).to_have_value("bathtub\nmirror")
+    level = "y => document.querySelector('#mask canvas')?.getContext('2d').getImageData(256, y, 1, 1).data[0] === 255"
+    page.wait_for_function(level, arg=384)
+    visitor.press()
+    assert settings(visitor.download(file)) == before
+    visitor.button("Clear the mask").click()
+    assert "mask" not in visitor.press()
 
 
-def test_a_lines_own_strength():
-    request = request_from(Request(""), "A room", "sofa = .5\n\nlamp=2,5\nrug", 4, 1)
-    assert request.concepts == (("sofa", 0.5), ("lamp", 2.5), ("rug", 4))
-    with pytest.raises(ValueError, match="from 0 to 100"):
-        request_from(Request(""), "A room", "sofa = -1", 4, 1)
-
-
-def test_a_line_that_names_nothing_is_no_negative():
-    assert request_from(Request(""), "A room", ",\nsofa\n- = 2", 4, 1) == Request("A room", "sofa", 1, 4)
-    with pytest.raises(OrthonegError, match="something to keep out"):
-        request_from(Request(""), "A room", " , ", 4, 1)
-
-
-def test_an_error_names_the_pages_labels_and_the_commands_options():
-    assert explain(OrthonegError("lower the `strength`", "judge_model")) == "--judge-model: lower the Strength"
-
-
-def test_a_new_strength_does_not_redraw_the_plain_picture(studio, monkeypatch):
-    drawn, draw_batch = [], layouts.draw_batch
-    monkeypatch.setattr(layouts, "draw_batch", lambda *a: drawn.append(a[1][0].negative) or draw_batch(*a))
-    for strength in (4, 1, 2):
-        draw(studio, strength=strength)
-    assert drawn == ["bathtub", "", "bathtub", "bathtub"]
-
-
-def test_a_cancelled_or_failed_job_leaves_the_model_clean(studio):
-    before = draw(studio)
-    assert np.array_equal(draw(studio, progress=lambda *_: studio.cancel("someone else")), before)
-    with pytest.raises(Cancelled):
-        draw(studio, "mirror", progress=lambda done, _: done > 0.5 and studio.cancel("a"))
-    with pytest.raises(ZeroDivisionError):
-        draw(studio, "mirror", progress=lambda done, _: 1 / (done < 0.5))
-    assert np.array_equal(draw(studio), before)
-
-
-def test_jobs_in_two_threads_keep_their_own_guidance(studio):
-    texts, together = ["bathtub", "mirror = 2\nbathtub = 0.25"], threading.Barrier(2)
-    with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda text: (together.wait(), draw(studio, text, visitor=text))[1], texts))
-    assert np.array_equal(results, [draw(studio, text) for text in texts])
+def test_two_visitors_at_once(visitor, browser, studio, tmp_path):
+    with visiting(browser, studio.url) as other:
+        visitors = {"bathtub": visitor, "mirror": other}
+        for negative, one in visitors.items():
+            one.fill(keep_out=negative, seed=2)
+        with visitor.new_result(), other.new_result(), studio.jobs.turn:
+            for one in visitors.values():
+                one.button("Draw").click()
+                expect(one.page.locator("#status")).to_contain_text("Waiting for the model")
+        for negative, one in visitors.items():
+            assert objects(one.download(tmp_path / "own.png")) == list({"bathtub", "mirror"} - {negative})

@@ -35,6 +35,8 @@ def ui(model: str | None, port: int, **given: Any) -> None:
         from ..ui.studio import Studio
 
         source, loading = resolve(model, loading)
+        if source.preset.image_use == "required reference":
+            raise OrthonegError("this model edits a picture, and the page draws from text alone", "model")
         resolve_request(base := Request("", **given), source.preset)  # refuses wrong options before the model loads
         verifier = cache(partial(open_verifier, verification, source.preset, loading.device))
         opened = open_model(source, loading, reserve=verifier().judge.size if verification.judge else 0, quiet=True)
@@ -48,4 +50,4 @@ def ui(model: str | None, port: int, **given: Any) -> None:
         with suppress(KeyboardInterrupt):  # Gradio's own wait then gives each open tab 5 s to leave
             while True:
                 time.sleep(3600)
-        studio.close()
+        studio.jobs.close()

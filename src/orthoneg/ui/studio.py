@@ -1,126 +1,128 @@
-"""What the page does, apart from how it looks: one model, one job at a time, for any number of visitors."""
+"""What the page's buttons do, apart from how it looks."""
 
-import html
 import secrets
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from ..errors import OrthonegError
-from ..families.tokens import is_blank
-from ..generate.jobs import stem_for
-from ..generate.layouts import check_extras, single, sweep
-from ..generate.request import SWEEP, Request, parse_number
+from ..families.tokens import concepts_in
+from ..generate.layouts import check_extras, single
+from ..generate.request import Request, sweep_for
 from ..generate.sampling import Drawn
-from ..generate.settings import resolve_request
+from ..generate.settings import Resolved, resolve_request
 from ..generate.verifying import Verifier
-from ..hosts.diffusers.pipeline import PipelineView
-from ..judge.base import Cancelled
+from ..judge.words import asks_for
 from ..loading.pipelines import Model
-from ..storage.files import write_whole
-from ..storage.pictures import PictureRecord, as_png
+from ..storage.pictures import PictureRecord
+from .form import Form, as_text, guides, read_lines, scales_for, settings_from, write_lines
+from .jobs import Job, Jobs
+from .results import Panel, Result, Results
+from .truncation import truncation_notes
 
-Progress = Callable[[float, str], Any]
-PLAIN_PICTURES = 32  # kept, so that a new strength does not draw them again
-FILES = 200  # kept for download
-
-
-def own_strength(line: str) -> tuple[str, float | None]:
-    text, equals, number = line.rpartition("=")
-    if not equals:
-        return line.strip(), None
-    return text.strip(), parse_number(number.replace(",", ".").strip(), "strength")
-
-
-def request_from(base: Request, prompt: str, negatives: str, strength: float, seed: int) -> Request:
-    """One negative a line. A line that ends in `= 2` has that strength in place of the slider's."""
-    given = [(text, own) for text, own in map(own_strength, negatives.splitlines()) if not is_blank(text)]
-    if not prompt.strip() or not given:
-        raise OrthonegError("Write a prompt, and something to keep out of it.")
-    request = replace(base, prompt=prompt.strip(), negative=", ".join(text for text, _ in given), seed=seed)
-    if all(own is None for _, own in given):
-        return replace(request, strength=float(strength))
-    return replace(request, concepts=tuple((text, float(strength if own is None else own)) for text, own in given))
+REMEMBERED = 32  # pictures, so that a new strength does not draw the plain one again, nor a choice from a sweep its own
 
 
 class Studio:
     def __init__(self, model: Model, base: Request, verifier: Callable[[], Verifier], folder: Path) -> None:
-        self.model, self.base, self.verifier, self.folder = model, base, verifier, folder
-        self.lock = threading.Lock()
-        self.plain_picture = lru_cache(PLAIN_PICTURES)(self.draw_plain)
-        self.files: list[Path] = []
-        self.running: tuple[str, threading.Event] | None = None
+        self.model, self.base, self.verifier = model, base, verifier
+        self.scales = scales_for(base, model.preset)
+        self.jobs, self.results = Jobs(model), Results(folder)
+        self.remembered: dict[str, Drawn] = {}
 
-    def cancel(self, visitor: str) -> None:
-        """Only a visitor's own job."""
-        if (running := self.running) and running[0] == visitor:
-            running[1].set()
+    def settings(self, form: Form) -> tuple[Resolved, str | None]:
+        return settings_from(form, self.base, self.model.preset)
 
-    def close(self) -> None:
-        """Cancel the job under way, give it a moment to stop, and start no other."""
-        if running := self.running:
-            running[1].set()
-        self.lock.acquire(timeout=1)
+    def picture(self, settings: Resolved, heatmap: bool = False) -> Drawn:
+        key = f"{heatmap} {settings.model_dump_json(exclude={'attention', 'mask_picture'})}"
+        drawn = self.remembered.pop(key, None) or single(self.model, settings, None, heatmap)
+        self.remembered[key] = drawn
+        if len(self.remembered) > REMEMBERED:
+            del self.remembered[next(iter(self.remembered))]
+        return drawn
 
-    @contextmanager
-    def turn(self, visitor: str, progress: Progress) -> Iterator[threading.Event]:
-        """Has the model to itself, reports each step, and stops at the next one when cancelled."""
-        pipe, cancelled = self.model.pipe, threading.Event()
+    def plain(self, settings: Resolved, seed: int) -> Drawn:
+        request = Request(
+            settings.prompt, seed=seed, steps=settings.steps, guidance=settings.guidance, size=settings.size
+        )
+        return self.picture(resolve_request(request, self.model.preset))
 
-        def before_step(*_: Any) -> None:
-            if cancelled.is_set():
-                raise Cancelled
-            step = getattr(pipe.scheduler, "step_index", None) or 0  # DDIM has none
-            progress(step / len(pipe.scheduler.timesteps), self.model.doing)
+    def verified(self, job: Job, settings: Resolved, heatmap: bool) -> Drawn:
+        job.report("opening the judge")
+        verifier = self.verifier()
+        verifier.judge.cancelled = job.cancelled
+        verifier.judge.check()
+        self.model.heading = "verifying, "
+        try:
+            return single(self.model, settings, None, heatmap, verifier)
+        finally:
+            self.model.heading = ""
 
-        with self.lock, PipelineView(pipe).model.register_forward_pre_hook(before_step):
-            self.running = visitor, cancelled
-            try:
-                yield cancelled
-            finally:
-                self.running = None
-                getattr(pipe, "maybe_free_model_hooks", lambda: None)()  # as the end of a finished call does
+    def draw(self, form: Form, job: Job) -> Result:
+        """The plain picture, the guided one and the map."""
+        form = seeded(form)
+        settings, moved = self.settings(form)
+        if guides(settings):
+            check_extras(settings, form.heatmap, form.verify)
+        notes = [moved, *truncation_notes(self.model, settings)]
+        if not guides(settings):
+            plain = self.plain(settings, settings.seed)
+            return self.results.add(
+                form, [Panel("plain", plain.picture, plain.record)], [*notes, why_plain(form, settings)]
+            )
+        guided = self.verified(job, settings, form.heatmap) if form.verify else self.picture(settings, form.heatmap)
+        record = guided.record
+        plain = self.plain(settings, record.seed)
+        panels = [Panel("plain", plain.picture, plain.record)]
+        if guides(record):
+            panels.append(Panel("guided", guided.picture, record))
+        if guided.heatmap:
+            panels.append(Panel("heatmap", guided.heatmap, record))
+        if record.concepts and all(own is not None for _, own in read_lines(form.negative)) and not moved:
+            notes.append("Each line of `negative` has its own strength, so the slider was not used.")
+        notes += [f"{record.verdict}." if record.verdict else asked_note(settings), record.note]
+        return self.results.add(as_drawn(form, settings, record), panels, notes)
 
-    def draw_plain(self, prompt: str, seed: int) -> Drawn:
-        return single(self.model, resolve_request(replace(self.base, prompt=prompt, seed=seed), self.model.preset))
-
-    def save(self, drawn: Drawn, kind: str) -> str:
-        picture = drawn.heatmap if kind == "heatmap" and drawn.heatmap else drawn.picture
-        path = self.folder / secrets.token_hex(16) / f"{stem_for(drawn.record.prompt, drawn.record.seed)}-{kind}.png"
-        layout = "single" if kind in ("plain", "guided") else kind
-        write_whole(path, as_png(picture, drawn.record.replace(layout=layout)), force=True, parents=True)
-        self.files.append(path)
-        if len(self.files) > FILES:
-            self.files.pop(0).unlink(missing_ok=True)
-        return str(path)
-
-    def draw(
-        self, visitor: str, progress: Progress, request: Request, heatmap: bool, verify: bool
-    ) -> tuple[str, str, str | None, str]:
-        """The files of the plain picture, the guided one and the map, and a line of HTML about them."""
-        settings, guides = resolve_request(request, self.model.preset), request.strength != 0
-        check_extras(settings, heatmap and guides, verify and guides)
-        with self.turn(visitor, progress) as cancelled:
-            if verifier := self.verifier() if verify and guides else None:
-                verifier.judge.cancelled = cancelled
-                verifier.judge.check()
-            guided = single(self.model, settings, None, heatmap and guides, verifier)
-            plain = self.save(self.plain_picture(request.prompt, guided.record.seed), "plain")
-            heat = self.save(guided, "heatmap") if guided.heatmap else None
-            return plain, self.save(guided, "guided"), heat, describe(guided.record)
-
-    def sweep(self, visitor: str, progress: Progress, request: Request) -> str:
-        panels = [resolve_request(replace(request, strength=x, concepts=()), self.model.preset) for x in SWEEP]
-        with self.turn(visitor, progress):
-            return self.save(sweep(self.model, panels), "sweep")
+    def sweep(self, form: Form, job: Job) -> Result:
+        """Each panel is what Draw gives with the slider at that strength."""
+        form, notes = seeded(form), list[str | None]()
+        if form.verify or form.heatmap:
+            notes.append("A sweep is not verified, and has no map. Choose a strength to get those.")
+        if (lines := read_lines(form.negative)) and all(own is not None for _, own in lines):
+            form = replace(form, negative="\n".join(text for text, _ in lines))
+            notes.append("A sweep moves the slider, so the lines of `negative` have lost their own strengths.")
+        row = {x: self.settings(replace(form, strength=x)) for x in sweep_for(form.method)}
+        strongest, moved = row[max(row)]
+        if not strongest.negative:
+            raise OrthonegError("a sweep needs something to keep out", "negative")
+        notes += [moved, *truncation_notes(self.model, strongest), asked_note(strongest)]
+        panels = []
+        for strength, (settings, _) in row.items():
+            drawn = self.picture(settings) if guides(settings) else self.plain(settings, settings.seed)
+            panels.append(Panel("sweep", drawn.picture, drawn.record, strength))
+        return self.results.add(form, panels, [*notes, panels[-1].record.note])
 
 
-def describe(record: PictureRecord) -> str:
-    strengths = "; ".join(f"{text} at strength {value:g}" for text, value in record.negatives.items())
-    said = [f"Seed {record.seed}: {strengths}.", record.verdict and f"It is {record.verdict}."]
-    said += [record.note and f"This prompt does not lead to {', '.join(record.muted)}, which got little guidance."]
-    return html.escape(" ".join(filter(None, said)))
+def seeded(form: Form) -> Form:
+    return form if form.seed.strip() else replace(form, seed=str(secrets.randbelow(2**32)))
+
+
+def why_plain(form: Form, settings: Resolved) -> str:
+    reason = "The strength is 0" if settings.negative else "There is nothing to keep out"
+    idle = " Verifying and the map need something to keep out, at a strength above 0." * (form.verify or form.heatmap)
+    return f"{reason}, so this is the plain picture.{idle}"
+
+
+def asked_note(settings: Resolved) -> str | None:
+    asked = [concept for concept in concepts_in(settings.negative) if asks_for(settings.prompt, concept)]
+    return f"The prompt itself asks for {' and '.join(asked)}: take that out of it." if asked else None
+
+
+def as_drawn(form: Form, asked: Resolved, record: PictureRecord) -> Form:
+    """With the seed and the strengths that verifying chose."""
+    form = replace(form, seed=as_text(record.seed))
+    if record.negatives == asked.negatives or not guides(record):
+        return form
+    if record.concepts:
+        return replace(form, negative=write_lines(record.concepts))
+    return replace(form, strength=record.negatives[record.negative])

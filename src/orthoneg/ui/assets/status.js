@@ -1,0 +1,2 @@
+// Reports a click on Cancel.
+element.addEventListener("click", ({ target }) => target.matches("button") && trigger("stop"));
