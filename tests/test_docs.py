@@ -24,7 +24,6 @@ import pytest
 import tiny
 import tiny_video
 import torch
-import transformers
 from PIL import Image
 from runs import TWO
 from saved import panels
@@ -114,8 +113,7 @@ def weights(monkeypatch, preset):
 
 
 def text_encoder_for_a_narrow_flux(folder, monkeypatch):
-    encoder = parts.t5().config.to_dict() | {"is_encoder_decoder": True}
-    transformers.T5Model(transformers.T5Config.from_dict(encoder)).save_pretrained(folder)
+    parts.t5().save_pretrained(folder)
     parts.t5_tokenizer().save_pretrained(folder)
     shape = FAMILIES["flux"].shape
     narrow = replace(shape, config=shape.config | {"num_attention_heads": 1})

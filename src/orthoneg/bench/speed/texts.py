@@ -30,11 +30,12 @@ class RealEncoder:
     def __init__(self, name: str, dtype: torch.dtype) -> None:
         try:
             self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
-            model = transformers.AutoModel.from_pretrained(name, dtype=dtype)
+            # FLUX.1 and SD3 give T5 no mask. Its folder may have a decoder, or not.
+            self.sees_padding = "t5" in transformers.AutoConfig.from_pretrained(name).model_type
+            kind = transformers.AutoModelForTextEncoding if self.sees_padding else transformers.AutoModel
+            self.model = kind.from_pretrained(name, dtype=dtype)
         except (OSError, ValueError) as error:
             raise OrthonegError(f"cannot load {name}: {first_line(error)}", "encoder") from error
-        self.sees_padding = model.config.is_encoder_decoder  # as T5 does in FLUX.1 and SD3
-        self.model = model.get_encoder() if self.sees_padding else model
 
     @torch.no_grad()
     def __call__(self, text: str, length: int | None, features: int) -> tuple[Tensor, Tensor]:
