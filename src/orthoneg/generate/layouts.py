@@ -69,7 +69,8 @@ def locate(model: Model, settings: Resolved, image: Image.Image | None) -> NDArr
 def compared(plain: Image.Image, guided: Drawn) -> Drawn:
     record = guided.record
     method = "" if record.method in ("anchored", "orthogonal") else f" ({record.method})"
-    labels = ["plain", f"{'UNVERIFIED ' * (record.verified is False)}negative: {record.negative or 'none'}{method}"]
+    guided_label = f"without {record.negative}{method}" if record.negative else "no negative"
+    labels = ["plain", "UNVERIFIED " * (record.verified is False) + guided_label]
     return guided._replace(picture=strip([plain, guided.picture.resize(plain.size)], labels, record.prompt))
 
 
@@ -77,5 +78,5 @@ def sweep(model: Model, panels: Sequence[Resolved], image: Image.Image | None = 
     """The panels differ only in their strength."""
     drawn, strengths = [single(model, panel, image) for panel in panels], [panel.strength for panel in panels]
     record, labels = drawn[-1].record, [f"strength {strength:g}" for strength in strengths]
-    sheet = strip([one.picture for one in drawn], labels, f"{record.prompt}  |  negative: {record.negative}")
+    sheet = strip([one.picture for one in drawn], labels, f"{record.prompt}, without {record.negative}")
     return Drawn(sheet, record.replace(strength=None, strengths=strengths))
