@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import words
-from .things import Thing, is_adjective, is_adverb, is_idiom, is_participle, read_thing, read_things
+from .things import Thing, is_adjective, is_adverb, is_idiom, is_participle, may_be_a_name, read_thing, read_things
 from .tokens import COMMAS, Tokens, is_plural, singular
 
+NEAR = 20  # words
 LONGEST_LEAD = max(map(len, words.LEADS + words.ITEM_LEADS))
 
 
@@ -54,7 +55,7 @@ def read_phrase(tokens: Tokens, cue: int) -> Phrase | None:
     if not (thing := read_thing(tokens, lead.stop)):
         return others(tokens, cue, lead)
     things = read_things(tokens, thing, tokens[cue] != "no")
-    if all(is_idiom(tokens, thing) for thing in things):
+    if all(is_idiom(tokens, thing) and not may_be_a_name(tokens, thing) for thing in things):
         return None
     end = things[-1].stop
     cut = None
@@ -104,12 +105,16 @@ def may_start(tokens: Tokens, cue: int, lead: Lead, things: list[Thing]) -> bool
             return False
     if tokens.is_story and not lead.bare:  # it tells what happened, and not what is to be seen
         return False
+    if (lead.joined or not lead.bare) and not words.ALIKE.isdisjoint(tokens.lower[max(0, cue - NEAR) : cue]):
+        return False
     if tokens.is_break(lead.first - 1):  # "Without the sun, the world froze" is a condition
         opens_sentence = tokens[lead.first - 1] not in COMMAS and tokens[things[-1].stop] == ","
         return lead.bare or not opens_sentence or all(singular(tokens[x.stop - 1]) in words.WORN for x in things)
     if lead.bare and not (lead.joined and lead.stop == lead.first + 2):
         return False
     if not (tokens.is_word(lead.first - 1) or tokens.all[lead.first - 1].quoted):
+        return False
+    if is_adverb(before) or before in words.SHOWN:  # "notably without", "is seen without": they would dangle
         return False
     follows_verb = is_participle(before) or before in words.VERBS or tokens[lead.first - 2] == "to" or before == "back"
     if follows_verb and not all(singular(tokens[x.stop - 1]) in words.WORN for x in things):
@@ -124,8 +129,9 @@ def extent(tokens: Tokens, lead: Lead, things: list[Thing]) -> tuple[int, int] |
     stop = after_fillers(tokens, things[-1].stop, worn=nouns <= words.WORN)
     word = tokens[stop]
     if tokens.is_break(stop):
-        goes_on = tokens[stop + 1] in words.EXCEPTIONS or tokens.match(stop + 1, [("other", "than"), ("or",), ("nor",)])
-        return None if goes_on and word == "," else (lead.first, stop)
+        goes_on = tokens[stop + 1] in words.LEANING or tokens.match(stop + 1, [("other", "than"), ("or",), ("nor",)])
+        is_clause = "there" in tokens.lower[lead.first : lead.stop]  # "there is no snow, only sand"
+        return None if (goes_on or is_clause) and word == "," else (lead.first, stop)
     if lead.bare and not lead.joined:
         return None
     if word in ("and", "but"):

@@ -76,9 +76,19 @@ def is_idiom(tokens: Tokens, thing: Thing) -> bool:
     is_verb = is_participle(first) and (not is_adjective(first) or thing.stop - thing.first == 1)
     if (takes_object or is_verb) and tokens[thing.first - 1] == "without":
         return True
-    if singular(last) in ("sign", "symbol", "zone", "area") and thing.stop - thing.first > 1:
+    if singular(last) in words.SIGNS and thing.stop - thing.first > 1:
         return tokens[thing.stop - 2] in words.NOT_THINGS or is_participle(first) or "turn" in tokens[thing.stop - 2]
     return any(word in words.NOT_THINGS or word in words.LEFT_ALONE for word in (last, singular(last)))
+
+
+def may_be_a_name(tokens: Tokens, thing: Thing) -> bool:
+    """Of what `is_idiom` takes for one: "stepping stones" and "sheet music" deserve a hint."""
+    first, last = tokens[thing.first], tokens[thing.stop - 1]
+    tells_manner = first.endswith("ing") and is_participle(tokens[thing.first - 2])  # "edited without cropping faces"
+    if tells_manner or first == "man's" or singular(last) in words.SIGNS or {last, singular(last)} & words.LEFT_ALONE:
+        return False
+    is_compound = thing.stop - thing.first > 1 and not first.isdigit()
+    return (is_visible(last) and is_plural(last)) or (is_compound and (is_visible(last) or is_visible(first)))
 
 
 def read_things(tokens: Tokens, first: Thing, after_without: bool) -> list[Thing]:

@@ -24,6 +24,9 @@ PREPOSITIONS = word_set(
     per through throughout to toward towards under underneath until up upon versus via vs with within"""
 )
 EXCEPTIONS = word_set("except besides apart aside unless save excluding")
+LEANING = EXCEPTIONS | word_set("instead replaced because making leaving")  # on a negation that comes before them
+SHOWN = word_set("seen shown depicted pictured")
+ALIKE = word_set("similar another identical")  # they bring in a second thing, which may differ only by the negation
 FUNCTION_WORDS = (
     WITHOUT
     | ARTICLES
@@ -159,7 +162,7 @@ NOT_THINGS = word_set(
     sense idea clue thought question answer choice option chance luck effort fail success problem issue trouble matter
     way place where time end ending beginning limit limitation bound boundary restriction rule law control permission
     help aid need use point difference different change exception delay pause break rush hurry stop return tomorrow
-    future past name title mistake gravity good evil harm pain gain love life soul heart peace war justice freedom faith
+    future past name title mistake gravity good evil harm pain gain love life soul peace war justice freedom faith
     money job work sleep rest sound music audio voice dialogue speech longer sooner further less man's mans thing
     thanks thank kidding joke lie escape exit entry entrance parking smoking trespassing vacancy signal service
     network internet comment interest intention attention respect equal compare precedent incident avail wonder
@@ -175,6 +178,7 @@ LEFT_ALONE = word_set(
     """background backround backdrop bg clothes clothing cloth cloths clothe garment dress underwear bra panty panties
     pant trouser bikini swimsuit lingerie skirt censorship"""
 )
+SIGNS = word_set("sign symbol zone area")
 TITLES = phrase_list(
     """no country for, no game no, no woman no, no strings attached, no holds barred, no hard feelings, no big deal,
     no way, no matter, no longer, no doubt, no problem, no idea, no wonder, no where,
