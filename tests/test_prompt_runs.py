@@ -12,6 +12,10 @@ from saved import pixels, settings
 
 from orthoneg.cli import running
 from orthoneg.generate import layouts, runner
+from orthoneg.generate.jobs import Job, JobOptions
+from orthoneg.generate.request import Request
+from orthoneg.generate.resuming import with_keys
+from orthoneg.loading.options import LoadOptions
 
 RUN = ("generate", "--prompts", "p.csv", "-m", "demo", "--steps", 2, "-o", "out")
 
@@ -43,9 +47,9 @@ def test_the_model_is_loaded_once_and_a_rows_negative_joins_the_commands(cli, mo
 
 
 def test_a_rows_negative_has_its_strength_beside_the_commands_concepts(cli):
-    Path("p.csv").write_text("prompt,negative,strength\nA bathroom,bathtub,3\n")
+    Path("p.csv").write_text("prompt,negative,strength\nA bathroom,bathtub,3\nA party,sofa,9\n")
     cli(*RUN, "-n", "sofa", "-s", 1, "-n", "kite", "-s", 2)
-    assert stored("concepts") == [([["sofa", 1], ["kite", 2], ["bathtub", 3]],)]
+    assert stored("concepts") == [([["sofa", 1], ["kite", 2], ["bathtub", 3]],), ([["sofa", 9], ["kite", 2]],)]
 
 
 @pytest.mark.parametrize("seed", [(), ("--seed", 2**63 - 2)])
@@ -99,22 +103,64 @@ def test_a_finished_run_loads_no_model_and_a_changed_row_is_drawn(cli, drawn, mo
     assert drawn == ["A beach", "A party", "A bathroom", "A party"]
 
 
-def test_other_options_or_another_mask_are_no_resumption(cli, refusal, drawn):
+def test_a_changed_row_or_mask_gets_a_new_picture_beside_the_old(cli, drawn):
     Path("p.csv").write_text("prompt,negative,seed\nA beach,umbrella,1\n")
     Image.new("L", (8, 8), 255).save("mask.png")
     cli(*RUN, "--mask", "mask.png")
-    before = pixels("out/001-a-beach-1.png")
-    assert "--force" in refusal(*RUN, "--mask", "mask.png", "-s", 1)
+    before = files()
+    cli(*RUN, "--mask", "mask.png", "-s", 1)
     Image.new("L", (8, 8), 5).save("mask.png")
-    assert "--force" in refusal(*RUN, "--mask", "mask.png")
-    cli(*RUN, "--mask", "mask.png", "--force")
-    assert not np.array_equal(pixels("out/001-a-beach-1.png"), before)
+    cli(*RUN, "--mask", "mask.png")
+    assert files().items() > before.items()
+    assert settings("out/001-a-beach-1-2.png")["strength"] == 1
+    assert not np.array_equal(pixels("out/001-a-beach-1-3.png"), pixels("out/001-a-beach-1.png"))
 
 
-def test_an_unverified_picture_still_fails_the_resumed_run(refusal, drawn):
+def test_force_replaces_each_rows_picture(cli, drawn):
+    Path("p.csv").write_text("prompt\nA beach\nA party\n")
+    cli(*RUN)
+    before = files()
+    cli(*RUN, "--force")
+    assert (files().keys(), len(drawn)) == (before.keys(), 4)
+
+
+def test_an_added_row_gets_a_seed_of_its_own(cli):
+    for rows in ("A beach\nA party\n", "A bathroom\nA beach\nA party\n"):
+        Path("p.csv").write_text(f"prompt\n{rows}")
+        cli(*RUN, "--seed", 5)
+    assert sorted(stored("prompt", "seed")) == [("A bathroom", 7), ("A beach", 5), ("A party", 6)]
+
+
+def test_a_picture_that_was_taken_away_is_drawn_again_and_nothing_is_deleted(cli):
+    Path("p.csv").write_text("prompt,negative\nA beach,umbrella\n")
+    cli(*RUN, "--heatmap")
+    Path("out/2027-01-08.png").touch()
+    before = files()
+    taken = next(Path("out").glob("001*[0-9].png")).rename("taken.png")
+    cli(*RUN, "--heatmap")
+    assert files().keys() == before.keys()
+    assert np.array_equal(pixels(next(Path("out").glob("001*[0-9].png"))), pixels(taken))
+
+
+def test_two_authors_models_of_one_name_are_told_apart():
+    def key(model):
+        return with_keys([Job(Request("A beach"))], JobOptions(model, LoadOptions(), "single"), None)[0].key
+
+    assert key("alice/model") != key("bob/model")
+    assert key(None) == key("flux-schnell")
+
+
+def test_a_row_that_cannot_have_a_map_is_named(refusal):
+    Path("p.csv").write_text("prompt,negative\nA beach,umbrella\nA party,\n")
+    assert "--heatmap: line 3: needs a negative" in refusal(*RUN, "--heatmap")
+
+
+def test_an_unverified_picture_still_fails_the_resumed_run_until_it_gets_more_tries(cli, refusal, drawn):
     Path("p.csv").write_text("prompt,negative,seed,strength\nA bathroom,bathtub,1,0.01\n")
     options = (*RUN, "--steps", 12, "--verify", "--tries", 1)
     assert "1 picture(s) stayed unverified" in refusal(*options)
     drawn.clear()
     assert "1 picture(s) stayed unverified" in refusal(*options)
     assert not drawn
+    cli(*options, "--tries", 2)
+    assert [len(tries) for (tries,) in stored("tries")] == [2]

@@ -166,8 +166,10 @@ def test_another_model_and_device_are_named_and_take_their_own_settings(cli):
     ("stored", "cause"),
     [
         ({"method": "mine.py"}, "cannot make orthoneg run"),
+        ({"method": "nag@\x1b]0;x.py"}, "by nag@]0;x.py, which"),
+        ({"method": "nag@x/../mine.py"}, "cannot make orthoneg run"),
         ({"method": "mine.py@scale=2"}, "cannot make orthoneg run"),
-        ({"method": "my-editor"}, "is not an editor"),
+        ({"method": "my-editor"}, "choose the --method yourself"),
         ({"model": "someone/model"}, "--model: the picture was drawn by someone/model"),
         ({"model": "folder"}, "--model: the picture was drawn by folder"),
         ({"model": "\x1b[2Jx"}, "drawn by [2Jx"),
@@ -200,7 +202,8 @@ def test_a_picture_chooses_no_code_address_or_path(refusal, monkeypatch, stored,
 
 def test_a_methods_file_runs_when_the_user_names_it(cli):
     Path("mine.py").write_text(METHOD)
-    cli("generate", "--from", picture_with(method="mine.py"), "--method", "./mine.py", "-o", "new.png")
+    result = cli("generate", "--from", picture_with(method="mine.py"), "--method", "./mine.py", "-o", "new.png")
+    assert SAME in result.err
     assert settings("new.png").items() >= {"method": "mine.py", "strength": 0.75}.items()
 
 
@@ -208,3 +211,43 @@ def test_a_file_without_settings_is_refused_with_the_cause(refusal):
     Image.open(STORED / "verified-1.png").save("edited.jpg")
     assert "edited.jpg has no orthoneg settings" in refusal("generate", "--from", "edited.jpg")
     assert "--from: cannot read" in refusal("generate", "--from", __file__)
+
+
+@pytest.mark.parametrize(
+    ("options", "left"),
+    [
+        (("--method", "orthogonal"), {"negative": "bathtub", "keep": ["mirror"], "mask": "stored"}),
+        (("--method", "nag"), {"negative": "bathtub", "keep": [], "mask": "stored"}),
+        (("--method", "cfg"), {"negative": "bathtub", "keep": [], "mask": None}),
+        (("-n", ""), {"negative": "", "keep": [], "mask": None}),
+    ],
+    ids=str,
+)
+def test_what_an_override_cannot_use_is_dropped(cli, options, left):
+    Image.new("L", (8, 8), 255).save("mask.png")
+    cli("generate", *BATHROOM, "-n", "bathtub", "--keep", "mirror", "--mask", "mask.png")
+    assert cli("generate", "--from", "old.png", *options, "-o", "new.png").status == 0
+    assert settings("new.png").items() >= left.items()
+
+
+def test_a_picture_that_verifying_left_plain(cli):
+    cli("generate", *BATHROOM, "-n", "tent", "--verify", "--heatmap", "--seed", 1)
+    assert settings("old.png")["strength"] == 0
+    assert SAME in cli("generate", "--from", "old-heatmap.png").err
+    cli("generate", "--from", "old.png", "--seed", 3, "-o", "new.png")
+    assert settings("new.png")["strength"] == 6
+
+
+def test_a_missing_lora_does_not_shift_the_others_hashes(cli):
+    for seed, name in enumerate("ab"):
+        write_lora(f"{name}.safetensors", seed)
+    cli("generate", *BATHROOM, "--lora", "a.safetensors", "--lora", "b.safetensors")
+    Path("a.safetensors").unlink()
+    said = cli("generate", "--from", "old.png").err
+    assert "and here is b.safetensors at 1." in said
+    assert "hash" not in said
+
+
+def test_a_new_prompt_on_the_benchmarks_plain_picture(cli):
+    cli("generate", "--from", STORED / "run-1/pictures/none/0001-1.png", "A beach without an umbrella", "-o", "new.png")
+    assert settings("new.png").items() >= {"prompt": "A beach", "negative": "umbrella", "method": "anchored"}.items()

@@ -1,17 +1,21 @@
 """`orthoneg.save`, and drawing its pictures again with the command."""
 
+import shutil
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import diffusers
 import numpy as np
 import pytest
 import torch
+from parts import add_lora
 from saved import settings
 from tiny import FAMILIES
 
 import orthoneg
 from orthoneg.families import PRESETS
+from orthoneg.hosts.diffusers.pipeline import PipelineView
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +57,12 @@ def test_in_each_family(cli, name):
     FAMILIES[name].save(Path("model"))
     pipe = orthoneg.load("model")
     with orthoneg.suppress(pipe, "bathtub", strength=20):
-        result = pipe(prompt="A bathroom", width=32, height=32, **seeded(num_inference_steps=2))
+        result = pipe(
+            prompt="A bathroom" if FAMILIES[name].modular else ["A bathroom"],
+            width=32,
+            height=32,
+            **seeded(num_inference_steps=2),
+        )
     assert draws_again(cli, result.images[0], "--model", "model")
 
 
@@ -62,7 +71,7 @@ def test_it_has_the_settings_that_the_command_stores(cli, pipe):
     orthoneg.save(image, "python.png")
     cli("generate", "A bathroom", "-n", "bathtub, mirror", "-m", "demo", "--seed", 1, "--steps", 4, "-o", "command.png")
     python, command = settings("python.png"), settings("command.png")
-    shared = python.keys() & command.keys() - {"guidance", "text_length"}  # which the demo model ignores
+    shared = python.keys() & command.keys()
     assert {key: python[key] for key in shared} == {key: command[key] for key in shared}
     assert not any(command[key] for key in command.keys() - python.keys())
 
@@ -104,7 +113,46 @@ def test_an_edited_picture_and_an_existing_file_are_refused(cli, pipe):
     image = pipe("A bathroom", **seeded()).images[0]
     with pytest.raises(orthoneg.OrthonegError, match="has no settings"):
         orthoneg.save(image.rotate(90), "a.png")
+    (shrunk := pipe("A bathroom", **seeded()).images[0]).thumbnail((32, 32))
+    with pytest.raises(orthoneg.OrthonegError, match="has no settings"):
+        orthoneg.save(shrunk, "a.png")
     Path("a.png").write_text("precious")
     with pytest.raises(orthoneg.OrthonegError, match="exists already"):
         orthoneg.save(image, "a.png")
     assert Path("a.png").read_text() == "precious"
+
+
+def test_a_relative_folder_is_stored_by_its_name_alone(cli, monkeypatch):
+    shutil.copytree(PRESETS["demo"].source, "client/secret")
+    own = diffusers.FluxPipeline.from_pretrained("client/secret", dtype=torch.float32)
+    monkeypatch.setattr(PipelineView, "is_demo", False)
+    image = orthoneg.wrap(own)("A bathroom", **seeded(width=48, height=48)).images[0]
+    monkeypatch.chdir("client")
+    orthoneg.save(image, "a.png")
+    assert settings("a.png")["model"] == "secret"
+
+
+def test_what_changed_after_loading_is_stored_or_named(cli):
+    pipe = orthoneg.load("demo").to(torch.float64)
+    add_lora(pipe.transformer)
+    with pytest.warns(orthoneg.SettingsWarning, match="the LoRA"):
+        orthoneg.save(pipe("A bathroom", **seeded()).images[0], "a.png")
+    assert settings("a.png")["dtype"] == "float64"
+
+
+def test_a_subclass_with_its_own_generator_and_result_still_works(cli, pipe):
+    class Result(SimpleNamespace):
+        def get(self):
+            return self.images
+
+    class Mine(diffusers.FluxPipeline):
+        def __call__(self, prompt, generator=None):
+            return Result(images=super().__call__(prompt, **seeded(generator or 1, width=48, height=48)).images)
+
+    mine = Mine(**pipe.components)
+    for given in ({"generator": 3}, {}):
+        torch.manual_seed(77)
+        with orthoneg.suppress(mine, "bathtub"):
+            (image,) = mine("A bathroom", **given).get()
+        with pytest.warns(orthoneg.SettingsWarning, match="lack: seed"):
+            orthoneg.save(image, "a.png", force=True)

@@ -1,4 +1,4 @@
-"""Hides what libraries say on import about optional parts, none of which our pipelines need."""
+"""Hides what libraries say about optional parts, none of which our pipelines need."""
 
 import logging
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 NOTICES = {  # for each logger, a part of the message
     "bitsandbytes.backends.cpu.ops": "from kernels-community",
+    "diffusers.loaders.lora_base": "No LoRA keys associated to",  # most have none for the text encoder
     "diffusers.quantizers.torchao.torchao_quantizer": "Unable to import `torchao` Tensor objects",
     "torch.utils._pytree": "Calling register_constant() on Enum subclasses",
     "transformers.utils.import_utils": "requires torchvision (not installed); falling back",

@@ -61,7 +61,9 @@ def generate(
     if original:
         from .redraw import from_picture
 
-        prompt, given, how = from_picture(original, prompt, prompts, given, how, verify)
+        own_layout = compare or verify or how["heatmap"] or prompts is not None
+        given, stored = from_picture(original, given | {"prompt": "" if prompts else prompt}, own_layout)
+        prompt, how = given.pop("prompt"), how | stored
     verification, own_editors = take_verification(given), given.pop("editors")
     editor = known_editors(own_editors).get(given["method"])
     if any(other != editor for other in own_editors):

@@ -10,10 +10,10 @@ from PIL import Image
 from ..errors import OrthonegError
 from ..families import DEFAULT_PRESET, PRESETS
 from ..families.tokens import is_blank
-from ..generate.jobs import UNSEEDED, Job, JobOptions, check_jobs, free_path, heatmap_path, in_folder
+from ..generate.jobs import UNSEEDED, Job, JobOptions, check_jobs, free_path, heatmap_path, name_for
 from ..generate.prompts import read_prompts
 from ..generate.request import Request
-from ..generate.resuming import finished, with_keys
+from ..generate.resuming import plan_folder
 from ..storage.files import check_writable, write_whole
 from ..storage.hashes import file_hash
 from ..storage.pictures import PictureRecord, as_png, likeness, open_image, read_image
@@ -37,19 +37,16 @@ def run(prompt: str, prompts: Path | None, given: dict[str, Any], original: Path
     if model in PRESETS:  # spares the seconds that importing torch takes
         check_jobs(jobs, PRESETS[model])
 
-    first = secrets.randbelow(2**32) if seed is None else seed
     if prompts:
-        jobs = with_keys(jobs, options, seed)
-        done = {} if force else finished(output or Path(), jobs)
-        todo = in_folder(output or Path(), [job.seeded(first) for job in jobs], options.layout)
-        todo = [job for job in todo if job.key not in done]
+        todo, done = plan_folder(output or Path(), jobs, options, seed, force)
     else:
-        done, job = {}, jobs[0].seeded(first)
-        todo = [job._replace(path=output or free_path(job.request, options.layout))]
+        job = jobs[0].seeded(secrets.randbelow(2**32) if seed is None else seed)
+        path = output or free_path(Path(name_for(job.request, options.layout)))
+        todo, done = [job._replace(path=path, replaces=force)], []
     if done:
         click.echo(f"{len(done)} of {len(jobs)} pictures are in {output or 'this folder'} already.", err=True)
     before = open_image(original, "--from") if original else None  # the output may replace it
-    records = [*done.values(), *(draw(todo, options, force, before) if todo else [])]
+    records = done + (draw(todo, options, before) if todo else [])
     if unverified := sum(record.verified is False for record in records):
         raise OrthonegError(f"{unverified} picture(s) stayed unverified. The best try is saved, and lists every try.")
 
@@ -68,10 +65,10 @@ def jobs_for(rows: list[tuple[str, Request]], options: JobOptions, literal: bool
     return jobs
 
 
-def draw(jobs: list[Job], options: JobOptions, force: bool, original: Image.Image | None) -> list[PictureRecord]:
+def draw(jobs: list[Job], options: JobOptions, original: Image.Image | None) -> list[PictureRecord]:
     for job in jobs:
         for path in (job.path, heatmap_path(job.path)) if options.heatmap else (job.path,):
-            check_writable(path, force)
+            check_writable(path, job.replaces)
     for job in (job for job in jobs if job.note):
         click.echo(f"{job.place}: {job.note}" if job.place else job.note, err=True)
 
@@ -80,8 +77,8 @@ def draw(jobs: list[Job], options: JobOptions, force: bool, original: Image.Imag
     records = []
     for job, (picture, record, heatmap) in zip(jobs, run_jobs(jobs, options), strict=True):
         if heatmap:  # first, as the picture is what marks a row as done
-            save(heatmap, heatmap_path(job.path), record.replace(layout="heatmap"), force)
-        save(picture, job.path, record.replace(layout=options.layout), force)
+            save(heatmap, heatmap_path(job.path), record.replace(layout="heatmap"), job.replaces)
+        save(picture, job.path, record.replace(layout=options.layout), job.replaces)
         if record.note:
             click.echo(with_flags(record.note), err=True)
         if original:

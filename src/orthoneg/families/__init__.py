@@ -30,3 +30,8 @@ def family_of(*pipelines: str) -> Family:
 def nearest_preset(configs: Configs) -> Preset | None:
     kin = [p for p in PRESETS.values() if configs.pipeline.get("_class_name", "") in (p.pipeline, p.img2img)]
     return next((preset for preset in [*(p for p in reversed(kin) if p.sign(configs)), *kin]), None)
+
+
+def preset_named(name: str) -> str | None:
+    """The key of the preset that has this key or this Hub id."""
+    return next((key for key, preset in PRESETS.items() if name in (key, preset.source)), None)

@@ -1,7 +1,8 @@
 """What `generate` and `sweep` were asked for, and where it will go. Imports nothing heavy."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..judge import JudgeSpec
 from ..loading.options import LoadOptions
 from .editors import Editor
 from .prompts import COLUMNS
-from .request import LEAST_SCORE, MAX_SEED, TRIES, Request
+from .request import LEAST_SCORE, TRIES, Request
 
 UNSEEDED = -1  # the seed of a request that is yet to get one
 
@@ -27,11 +28,10 @@ class Job(NamedTuple):
     note: str | None = None  # on the negations in its prompt
     key: str | None = None  # by which a resumed run knows its picture
     path: Path = Path()
+    replaces: bool = False  # any file there
 
-    def seeded(self, first: int) -> "Job":
-        if self.request.seed != UNSEEDED:
-            return self
-        return self._replace(request=replace(self.request, seed=(first + self.number - 1) % (MAX_SEED + 1)))
+    def seeded(self, seed: int) -> "Job":
+        return self._replace(request=replace(self.request, seed=seed)) if self.request.seed == UNSEEDED else self
 
 
 @dataclass(frozen=True)
@@ -66,28 +66,28 @@ def name_for(request: Request, layout: str) -> str:
     return stem_for(request.prompt, request.seed) + ("" if layout == "single" else f"-{layout}")
 
 
-def free_path(request: Request, layout: str) -> Path:
-    names = (Path(name_for(request, layout) + (f"-{number}" if number > 1 else "") + ".png") for number in count(1))
-    return next(name for name in names if not name.exists())
+def free_path(stem: Path) -> Path:
+    paths = (Path(f"{stem}{f'-{number}' if number > 1 else ''}.png") for number in count(1))
+    return next(path for path in paths if not (path.exists() or heatmap_path(path).exists()))
 
 
-def in_folder(folder: Path, jobs: list[Job], layout: str) -> list[Job]:
+@contextmanager
+def in_row(job: Job) -> Iterator[None]:
+    """Names the row of a prompt file that an error comes from."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OrthonegError(f"cannot make the folder {folder}: {error.strerror}", "output") from error
-    digits = max(3, len(str(len(jobs))))
-    return [job._replace(path=folder / f"{job.number:0{digits}}-{name_for(job.request, layout)}.png") for job in jobs]
+        yield
+    except OrthonegError as error:
+        if job.place and error.field in (*COLUMNS, "heatmap", "verify"):
+            raise OrthonegError(
+                f"{job.place}: {error}", "prompts" if error.field in COLUMNS else error.field
+            ) from error
+        raise
 
 
 def check_jobs(jobs: list[Job], preset: Preset) -> None:
-    for request, place, *_ in jobs:
-        try:
-            request.check_for(preset)
-        except OrthonegError as error:
-            if place and error.field in COLUMNS:
-                raise OrthonegError(f"{place}: {error}", "prompts") from error
-            raise
+    for job in jobs:
+        with in_row(job):
+            job.request.check_for(preset)
 
 
 def heatmap_path(path: Path) -> Path:

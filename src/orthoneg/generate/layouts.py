@@ -20,8 +20,8 @@ from .verifying import Verifier, check_verifiable
 def check_extras(settings: Resolved, heatmap: bool, verify: bool) -> None:
     if verify:
         check_verifiable(settings.negatives, "verify")
-    if (heatmap or verify) and not (settings.negative and any(settings.negatives.values()) and settings.attention):
-        message = "needs a negative, a strength above 0, and a method that guides the attention"
+    if (heatmap or verify) and not (settings.negative and settings.attention):
+        message = "needs a negative, and a method that guides the attention"
         raise OrthonegError(message, "heatmap" if heatmap else "verify")
 
 
@@ -63,6 +63,7 @@ def locate(model: Model, settings: Resolved, image: Image.Image | None) -> NDArr
     heat = Heatmap(model.pipe)
     model.show_progress(f"seed {settings.seed}, map")
     whole = settings.replace(attention=heat.locating, start_step=None, end_step=None, keep=(), mask_picture=None)
+    whole = whole if any(whole.negatives.values()) else whole.replace(strength=1.0, concepts=())  # any but 0 will do
     return heat.values(draw_batch(model, [whole], image)[0].picture.size)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import OrthonegError, within
-from ..families.tokens import is_blank
+from ..families.tokens import concepts_in, is_blank
 from ..storage.tables import Row, read_table
 from .request import NUMBERS, Request, parse_number, parse_size
 
@@ -67,4 +67,8 @@ def request_for(row: Row, base: Request) -> Request:
         own = changes.pop("negative", "")
         if "strength" in changes and is_blank(own):  # else it is that negative's, beside the command's concepts
             changes["concepts"] = ()
+        elif "strength" in changes:  # which it may name too
+            changes["concepts"] = tuple(
+                (x, changes["strength"] if x in concepts_in(own) else y) for x, y in base.concepts
+            )
         return replace(base, **changes).with_negative(own, changes.get("strength"))

@@ -4,13 +4,18 @@ A PNG may come from anyone, so its settings are checked as typed ones are, and i
 """
 
 import math
+import re
 from pathlib import Path
 
 from PIL import Image
 
 from ..errors import OrthonegError, within
+from ..families.base import Preset
+from ..guidance.methods import METHODS
 from ..storage.pictures import KEY, PictureRecord, PictureSettings, decoded_mask, open_image
 from ..storage.records import HashedModel, parsing
+from .editors import MODELS
+from .methods import WITHOUT_GUIDANCE
 from .request import MAX_SWEEP, NUMBERS, Request, parse_number
 from .sampling import VERSIONS
 
@@ -45,10 +50,12 @@ def check_numbers(record: PictureRecord) -> None:
 
 def request_of(record: PictureRecord, method_chosen: bool = False) -> Request:
     """With `method_chosen`, the caller will use a method that the user named."""
-    if ".py" in record.method and not method_chosen:
+    name = record.method.partition("@")[0]
+    built_in = name in (*METHODS, *WITHOUT_GUIDANCE, *MODELS) and re.fullmatch(r"(?!.*\.py)[\w.@=+-]+", record.method)
+    if not (built_in or method_chosen):
         raise OrthonegError(
-            f"the picture was drawn by the code in {shown(record.method)}, which a picture cannot make orthoneg run. "
-            "Choose the `method` yourself."
+            f"the picture was drawn by {shown(record.method)}, which is not built in. A picture cannot make "
+            "orthoneg run it, so choose the `method` yourself."
         )
     return Request(**{name: getattr(record, name) for name in PictureSettings.model_fields})
 
@@ -57,11 +64,14 @@ def mask_of(record: PictureRecord) -> Image.Image | None:
     return decoded_mask(record.mask_png) if record.mask_png else None
 
 
-def differences(record: PictureRecord, model: HashedModel) -> list[str]:
+def differences(record: PictureRecord, model: HashedModel, preset: Preset) -> list[str]:
     """One sentence for each thing, apart from the request, that could change the picture."""
 
     def loras(used: HashedModel) -> str | None:
         return ", ".join(f"{lora.file} at {lora.scale:g}" for lora in used.loras) or None
+
+    def hashes(used: HashedModel) -> dict[str, str]:
+        return {lora.file: digest[:10] for lora, digest in zip(used.loras, used.lora_hashes, strict=False)}
 
     pairs: dict[str, tuple[object, object]] = {
         "The model": (record.model, model.model),
@@ -74,13 +84,15 @@ def differences(record: PictureRecord, model: HashedModel) -> list[str]:
     }
     if record.weights_hash and model.weights_hash:
         pairs["The hash of the model's weights"] = record.weights_hash[:10], model.weights_hash[:10]
-    for lora, then, now in zip(model.loras, record.lora_hashes, model.lora_hashes, strict=False):
-        pairs[f"The hash of {lora.file}"] = then[:10], now[:10]
-    pairs |= {f"The version of {name}": (record.versions.get(name, now), now) for name, now in VERSIONS.items()}
+    then, now = hashes(record), hashes(model)
+    pairs |= {f"The hash of {file}": (then[file], now[file]) for file in now if file in then}
+    if record.text_length:
+        pairs["The text length"] = record.text_length, preset.text_length
+    pairs |= {f"The version of {name}": (record.versions.get(name, here), here) for name, here in VERSIONS.items()}
     said = [
-        f"{what} was {shown(then or 'none')}, and here is {shown(now or 'none')}."
-        for what, (then, now) in pairs.items()
-        if then != now
+        f"{what} was {shown(was or 'none')}, and here is {shown(here or 'none')}."
+        for what, (was, here) in pairs.items()
+        if was != here
     ]
     if record.unrecorded:
         said.append(

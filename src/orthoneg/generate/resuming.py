@@ -1,34 +1,53 @@
-"""Which rows of a prompt file have their picture already."""
+"""A prompt file's pictures in their folder: which are there already, and each other one's seed and name."""
 
 import hashlib
 import json
-import re
+import secrets
 from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import OrthonegError
+from ..families import DEFAULT_PRESET
 from ..storage.hashes import sampled_hash
 from ..storage.pictures import PictureRecord, read_record
-from .jobs import UNSEEDED, Job, JobOptions
+from .jobs import UNSEEDED, Job, JobOptions, free_path, name_for, stem_for
+from .request import MAX_SEED
 
-NAME = re.compile(r"\d{3,5}-.+-\d+(-[a-z]+)*\.png")
+
+class Earlier(NamedTuple):
+    """What an earlier run saved for a row."""
+
+    path: Path
+    record: PictureRecord
+
+    @property
+    def seed(self) -> int:
+        """Verifying may have gone on to another."""
+        return self.record.tries[0].seed if self.record.tries else self.record.seed
+
+    def is_finished(self, options: JobOptions) -> bool:
+        tries = options.verification.tries if options.verification and not self.record.verified else 0
+        return self.record.layout != "heatmap" and len(self.record.tries) >= tries
 
 
 def with_keys(jobs: list[Job], options: JobOptions, first_seed: int | None) -> list[Job]:
     """A row's key is a hash of all that was asked of it.
 
-    Its place in the file is left out, so that rows may be added. So are the device and offloading, which are what one
-    changes after running out of memory.
+    Its place in the file is left out, so that rows may be added. So are the device, offloading and compiling, which
+    are what one changes after a crash.
     """
-    loading, model = options.loading, Path(options.model or "").expanduser()
+    loading, model = options.loading, Path(options.model or DEFAULT_PRESET).expanduser()
     stem, suffix, _ = (jobs[0].request.method or "").partition(".py")
-    files = [model, loading.transformer, *(lora.file for lora in loading.loras), Path(stem + suffix)]
-    files += sorted(model.glob("*/*.safetensors")) if options.model else []
+    files = [model, *sorted(model.glob("*/*.safetensors")), loading.transformer, Path(stem + suffix)]
+    files += [lora.file for lora in loading.loras]
     weights = sampled_hash(file for file in files if file and file.is_file())
+    name = model.resolve().name if model.exists() else model.as_posix()
+    drawer = name, weights, [lora.scale for lora in loading.loras], loading.dtype, loading.quantize
     pictures = options.image_hash, options.mask and hashlib.sha256(options.mask.tobytes()).hexdigest()
-    drawer = model.name, weights, [lora.scale for lora in loading.loras], loading.dtype, loading.quantize
     extras = options.layout, options.heatmap, options.verification and options.verification.least_score
     keyed, seen = [], Counter[str]()
     for job in jobs:
@@ -39,20 +58,51 @@ def with_keys(jobs: list[Job], options: JobOptions, first_seed: int | None) -> l
     return keyed
 
 
-def finished(folder: Path, jobs: list[Job]) -> dict[str, PictureRecord]:
-    """The folder's pictures of these jobs.
-
-    What a killed run leaves is removed: a name that was claimed and never written, and a map without its picture.
-    """
-    found, wanted = {}, {job.key for job in jobs}
+def earlier_pictures(folder: Path, jobs: list[Job]) -> dict[str | None, Earlier]:
+    """By their key. A row that has only its map gets the path of the picture that is missing."""
+    found: dict[str | None, Earlier] = {}
+    wanted = {job.key for job in jobs}
     for path in folder.glob("*.png"):
-        if NAME.fullmatch(path.name) and path.is_file() and not path.stat().st_size:
-            path.unlink()
         with suppress(OrthonegError):  # it is someone else's picture
-            if (record := read_record(path)).job in wanted:
-                found[path] = record
-    pictures = {str(record.job): record for record in found.values() if record.layout != "heatmap"}
-    for path, record in found.items():
-        if record.job not in pictures:
+            if (record := read_record(path)).job not in wanted:
+                continue
+            if record.layout != "heatmap":
+                found[record.job] = Earlier(path, record)
+            elif not (picture := path.with_stem(path.stem.removesuffix("-heatmap"))).exists():
+                found.setdefault(record.job, Earlier(picture, record))
+    return found
+
+
+def remove_claims(folder: Path, jobs: list[Job], digits: int) -> None:
+    """A run that is killed between claiming a row's name and writing its picture leaves an empty file."""
+    starts = tuple(f"{job.number:0{digits}}-{stem_for(job.request.prompt, 0).removesuffix('0')}" for job in jobs)
+    for path in folder.glob("*.png"):
+        if path.is_file() and not path.stat().st_size and path.name.startswith(starts):
             path.unlink()
-    return pictures
+
+
+def plan_folder(
+    folder: Path, jobs: list[Job], options: JobOptions, first_seed: int | None, force: bool
+) -> tuple[list[Job], list[PictureRecord]]:
+    """The jobs that are left, each with its seed and path, and the records of the finished ones."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OrthonegError(f"cannot make the folder {folder}: {error.strerror}", "output") from error
+    jobs, digits = with_keys(jobs, options, first_seed), max(3, len(str(len(jobs))))
+    remove_claims(folder, jobs, digits)
+    earlier = earlier_pictures(folder, jobs)
+    first = secrets.randbelow(2**32) if first_seed is None else first_seed
+    todo, done, taken = [], [], {one.seed for one in earlier.values()}
+    for job in jobs:
+        if (own := earlier.get(job.key)) and own.is_finished(options) and not force:
+            done.append(own.record)
+        elif own:
+            todo.append(job.seeded(own.seed)._replace(path=own.path, replaces=True))
+        else:
+            seeds = (seed % (MAX_SEED + 1) for seed in count(first + job.number - 1))
+            taken.add(seed := next(seed for seed in seeds if seed not in taken))
+            job = job.seeded(seed)
+            stem = folder / f"{job.number:0{digits}}-{name_for(job.request, options.layout)}"
+            todo.append(job._replace(path=stem.with_suffix(".png") if force else free_path(stem), replaces=force))
+    return todo, done

@@ -10,7 +10,7 @@ from ..families.base import Preset
 from ..loading.pipelines import open_model, resolve
 from ..loading.placement import release_memory
 from .editors import edit_one, instruction
-from .jobs import Job, JobOptions, check_jobs
+from .jobs import Job, JobOptions, in_row
 from .layouts import check_extras, compared, single, sweep
 from .request import Request
 from .sampling import Drawn
@@ -39,8 +39,10 @@ def run_jobs(jobs: list[Job], options: JobOptions) -> Iterator[Drawn]:
 
 def draw_jobs(jobs: list[Job], options: JobOptions) -> Iterator[Drawn]:
     (source, loading), image = resolve(options.model, options.loading), options.image
-    check_jobs(jobs, source.preset)
-    resolved = [resolve_job(job.request, options, source.preset) for job in jobs]
+    resolved = []
+    for job in jobs:
+        with in_row(job):
+            resolved.append(resolve_job(job.request, options, source.preset))
     if (least := source.preset.least_area) and math.prod(resolved[0][0].size) < 0.9 * least:
         log.info("This model needs %.0f megapixels, so it draws that many and scales the picture down.", least / 1e6)
     verifier = open_verifier(options.verification, source.preset, loading.device) if options.verification else None
@@ -51,7 +53,8 @@ def draw_jobs(jobs: list[Job], options: JobOptions) -> Iterator[Drawn]:
         release_memory()
         text = instruction(1, record.prompt, record.negative)
         picture = edit_one(options.editor, plain, text, record.seed, options.loading)
-        edited = Drawn(picture, record.replace(method=options.editor.name, instruction=text))
+        own = {"unrecorded": ["editor"]} if options.editor.source or options.editor.command else {}
+        edited = Drawn(picture, record.replace(method=options.editor.name, instruction=text, **own))
         yield compared(plain, edited) if options.layout == "compare" else edited
         return
     for number, panels in enumerate(resolved, 1):

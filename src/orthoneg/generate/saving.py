@@ -3,14 +3,19 @@
 import os
 import warnings
 from dataclasses import asdict, is_dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 
 from ..errors import OrthonegError, SettingsWarning
+from ..families import PRESETS, preset_named
 from ..guidance.methods import METHODS, NAG, Method
 from ..hosts.diffusers.stamps import Stamp, stamp_of
+from ..loading.loras import adapter_names
+from ..loading.sources import INDEXES, is_hub_id
 from ..storage.files import check_writable, write_whole
 from ..storage.pictures import PictureRecord, as_png, encoded_mask
 from ..storage.records import HashedModel
@@ -26,7 +31,7 @@ def save(image: Image.Image, path: str | os.PathLike[str], *, force: bool = Fals
 
     It must be as a pipeline returned it: inside `suppress`, or from `wrap` or `load`. Only `force` replaces a file.
     """
-    if not (stamp := stamp_of(image)):
+    if not (stamp := stamp_of(image)) or stamp.call["size"] != image.size:
         raise OrthonegError(
             "this picture has no settings. Pass a PIL picture just as the pipeline returned it, "
             "from a call inside suppress or of a pipeline from wrap or load."
@@ -34,8 +39,10 @@ def save(image: Image.Image, path: str | os.PathLike[str], *, force: bool = Fals
     check_writable(Path(path), force)
     model, foreign = model_of(stamp)
     guidance, encoded = guidance_of(stamp)
-    fields: dict[str, Any] = stamp.call | dict(model) | guidance | {"size": image.size, "format": 1, "versions": VERSIONS}
+    fields: dict[str, Any] = stamp.call | dict(model) | guidance | {"format": 1, "versions": VERSIONS}
     fields |= {"image": fields["image"] and Path(fields["image"]).name, "layout": "single"}
+    if key := preset_named(model.model):  # a pipeline's class has defaults that some of its models ignore
+        fields |= {name: None for name in ("guidance", "text_length") if getattr(PRESETS[key], name) is None}
     if unrecorded := [*stamp.unrecorded, *foreign, *encoded]:
         fields["unrecorded"] = unrecorded
     write_whole(Path(path), as_png(image, PictureRecord.model_validate(fields)), force)
@@ -48,16 +55,24 @@ def save(image: Image.Image, path: str | os.PathLike[str], *, force: bool = Fals
 def model_of(stamp: Stamp) -> tuple[HashedModel, list[str]]:
     """And the LoRAs that orthoneg did not load, whose files it does not know."""
     now = stamp.pipeline
-    name = Path(now["model"])
-    if name.parent.name == "snapshots":  # in the Hub's cache
-        name = Path(*name.parents[1].name.split("--")[1:])
-    elif name.is_absolute() or name.exists():
-        name = Path(name.resolve().name)
-    loaded = stamp.loaded or HashedModel(
-        model=name.as_posix(), transformer=None, loras=[], quantize=None, compile=False, dtype=now["dtype"], device=None
+    model = stamp.loaded or HashedModel(
+        model=public_name(now["model"]), transformer=None, loras=[], quantize=None, compile=False, dtype="", device=None
     )
-    foreign = [f"the LoRA {adapter}" for adapter in now["adapters"][len(loaded.loras) :]]
-    return loaded.replace(device=now["device"]), foreign
+    own = adapter_names(len(model.loras))
+    there = [name in now["adapters"] for name in own]
+    loras = {"loras": [*compress(model.loras, there)], "lora_hashes": (*compress(model.lora_hashes, there),)}
+    foreign = [f"the LoRA {name}" for name in now["adapters"] if name not in own]
+    dtype = model.dtype if model.quantize or model.transformer else now["dtype"]  # theirs may be that of packed weights
+    return model.replace(device=now["device"], dtype=dtype, **loras), foreign
+
+
+def public_name(location: str) -> str:
+    """A Hub id, or else the last part of the path."""
+    path = Path(location)
+    if path.parent.name == "snapshots":  # in the Hub's cache
+        return "/".join(path.parents[1].name.split("--")[1:])
+    cached = is_hub_id(location) and any(isinstance(try_to_load_from_cache(location, x), str) for x in INDEXES)
+    return location if cached or preset_named(location) else path.name or path.resolve().name
 
 
 def guidance_of(stamp: Stamp) -> tuple[dict[str, Any], list[str]]:

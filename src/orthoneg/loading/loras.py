@@ -81,8 +81,12 @@ def for_anima(pipe: Any, stored: Weights) -> Weights:
 CONVERTERS = {"sdxl": for_sdxl, "anima": for_anima}
 
 
+def adapter_names(count: int) -> list[str]:
+    return [f"lora_{index}" for index in range(count)]
+
+
 def add_loras(pipe: Any, loras: Sequence[Lora]) -> None:
-    names, view = [f"lora_{index}" for index in range(len(loras))], PipelineView(pipe)
+    names, view = adapter_names(len(loras)), PipelineView(pipe)
     for name, (file, _) in zip(names, loras, strict=True):
         folder, given = str(Path(file).parent), {"weight_name": Path(file).name}
         stored, _ = read_safetensors(Path(file), "lora")

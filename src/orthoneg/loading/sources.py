@@ -13,7 +13,7 @@ from huggingface_hub.errors import GatedRepoError, HFValidationError, RemoteEntr
 from huggingface_hub.utils import httpx, validate_repo_id  # type: ignore[attr-defined]
 
 from ..errors import OrthonegError, first_line
-from ..families import FAMILIES, PRESETS, nearest_preset
+from ..families import FAMILIES, PRESETS, nearest_preset, preset_named
 from ..families.base import Configs, Preset
 
 log = logging.getLogger("orthoneg")
@@ -79,8 +79,8 @@ def read_json(location: str, *names: str) -> dict[str, Any]:
 
 def find_source(name: str) -> Source:
     """`name` is a preset, a folder or a Hub id. Downloads only a few small files."""
-    if preset := PRESETS.get(name) or next((p for p in PRESETS.values() if p.source == name), None):
-        return Source(preset.source, preset)
+    if key := preset_named(name):
+        return Source(PRESETS[key].source, PRESETS[key])
     location = str(Path(name).expanduser()) if name.startswith("~") else name
     if not name or not (Path(location).is_dir() or is_hub_id(name)):
         raise OrthonegError(f"{name!r} is not a folder, a Hub id or one of {', '.join(PRESETS)}", "model")

@@ -111,10 +111,13 @@ def fill_form(studio: Studio, name: str, content: str | None) -> Result:
     request, for_model = fit_model(request, preset)
     mask = record.mask_png if mask_of(record) else None
     form = replace(form_of(request, studio), mask=mask or "", heatmap=record.layout == "heatmap")
-    said = [*differences(record, studio.model.record), *for_page, *for_model, *check_form(form, request, studio)]
+    said = [
+        *differences(record, studio.model.record, preset),
+        *for_page,
+        *for_model,
+        *check_form(form, request, studio),
+    ]
     if record.mask and not mask:
         said.append(f"It does not hold its mask, {shown(record.mask)}. Paint that again.")
-    if record.text_length not in (None, preset.text_length):
-        said.append(f"The text length was {record.text_length}, and here is {preset.text_length or 'fixed'}.")
     outlook = "These things differ here:" if said else "Draw gives the same picture."
     return studio.results.add(form, notes=[f"The form has the settings of {shown(name)}. {outlook}", *said])

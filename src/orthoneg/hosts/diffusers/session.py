@@ -104,11 +104,13 @@ class Session:
     def opened(self) -> Iterator[Used]:
         pipe, kind, key = self.pipe, type(self.pipe), id(vars(self.pipe))
         if not self.concepts:
+            stamping = kind if layers_of(kind) else subclass(kind, plain_call)
             try:
-                pipe.__class__ = kind if layers_of(kind) else subclass(kind, plain_call)
+                pipe.__class__ = stamping
                 yield Used(record(self.concepts, self.settings))
             finally:
-                object.__setattr__(pipe, "__class__", kind)
+                if type(pipe) is stamping:  # else another thread's block is open
+                    object.__setattr__(pipe, "__class__", kind)
             return
         self.refuse_nesting()
         self.opener = threading.get_ident()

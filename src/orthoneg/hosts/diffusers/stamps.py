@@ -35,16 +35,18 @@ def stamp_of(picture: object) -> Stamp | None:
 
 
 def pictures_in(result: Any) -> list[Image.Image]:
-    """A modular pipeline returns its state, or the list itself."""
-    found = result[0] if isinstance(result, tuple) else result.get("images") if hasattr(result, "get") else result
+    """A modular pipeline may return the list itself."""
+    found = result[0] if isinstance(result, tuple) and result else getattr(result, "images", result)
     return found if isinstance(found, list) and all(isinstance(x, Image.Image) for x in found) else []
 
 
-def fresh_seed(generator: torch.Generator | None) -> int | None:
+def fresh_seed(generator: object) -> int | None:
     """The seed that gives its next numbers on any machine, if there is one."""
-    if generator is None or generator.device.type != "cpu" or (seed := generator.initial_seed()) >= 2**63:
+    if not isinstance(generator, torch.Generator) or generator.device.type != "cpu":
         return None
-    return seed if torch.equal(generator.get_state(), torch.Generator().manual_seed(seed).get_state()) else None
+    seed = generator.initial_seed()
+    is_fresh = torch.equal(generator.get_state(), torch.Generator().manual_seed(seed).get_state())
+    return seed if is_fresh and seed < 2**63 else None
 
 
 def is_empty(value: object) -> bool:
@@ -64,33 +66,40 @@ def describe(view: PipelineView) -> Inputs:
 
 def stamped(stock: Callable[..., Any], pipe: Any, arguments: Inputs, defaults: Inputs, loaded: Any = None) -> Any:
     """Calls the pipeline. `defaults` are those of its call."""
-    generator = arguments.get("generator")
-    if generator is None and pipe._execution_device.type == "cpu":
-        generator = torch.default_generator
-    seeds = [fresh_seed(one) for one in (generator if isinstance(generator, list) else [generator])]
+    given = defaults | arguments
+    generator, prompt = given.get("generator") or torch.default_generator, given.get("prompt")
+    generators = generator if isinstance(generator, list) else [generator]
+    seeds = [fresh_seed(one) for one in generators]
+    prompts = list(prompt) if isinstance(prompt, list) else [prompt]  # Z-Image rewrites its list
     result = stock(pipe, **arguments)
     pictures = pictures_in(result)
     if not pictures or stamp_of(pictures[0]):  # a layer further in has seen the same call
         return result
-    view, given = PipelineView(pipe), defaults | arguments
-    known, pipeline = (*RECORDED, *HARMLESS, view.adapter.guidance), describe(view)
-    others = tuple(name for name, value in arguments.items() if name not in known and not is_empty(value))
-    others += ("prompt",) * (given.get("prompt") is None and "prompt_embeds" not in others)
-    prompts = given["prompt"] if isinstance(given.get("prompt"), list) else [given.get("prompt") or ""]
-    guider = getattr(getattr(pipe, "guider", None), "guidance_scale", None)
+    view = PipelineView(pipe)
+    pipeline, shared = describe(view), settings_of(view, given)
+    known = (*RECORDED, *HARMLESS, view.adapter.guidance)
+    others = [name for name, value in arguments.items() if name not in known and not is_empty(value)]
     for row, picture in enumerate(pictures):
-        seed = seeds[row] if len(seeds) == len(pictures) else None
-        call = {
-            "prompt": prompts[row * len(prompts) // len(pictures)],
-            "seed": seed or 0,
-            "steps": given.get("num_inference_steps") or len(pipe.scheduler.timesteps),
-            "guidance": guider if view.adapter.modular else given.get(view.adapter.guidance),
-            "text_length": given.get("max_sequence_length"),
-            "image": None if given.get("image") is None else getattr(given["image"], "filename", "") or "a picture",
-            "denoise": None if given.get("image") is None else given.get("strength"),
-        }
-        setattr(picture, ATTRIBUTE, Stamp(call, ("seed",) * (seed is None) + others, pipeline, loaded))
+        # A generator that is still fresh did not make the noise.
+        seed = seeds[row] if len(seeds) == len(pictures) and fresh_seed(generators[row]) is None else None
+        text = prompts[row * len(prompts) // len(pictures)]
+        lacking = ["seed"] * (seed is None) + ["prompt"] * (not isinstance(text, str))
+        call = shared | {"prompt": text if isinstance(text, str) else "", "seed": seed or 0, "size": picture.size}
+        setattr(picture, ATTRIBUTE, Stamp(call, (*lacking, *others), pipeline, loaded))
     return result
+
+
+def settings_of(view: PipelineView, given: Inputs) -> Inputs:
+    image, guider = given.get("image"), getattr(view.pipe, "guider", None)
+    return {
+        "steps": given.get("num_inference_steps") or len(view.pipe.scheduler.timesteps),
+        "guidance": getattr(guider, "guidance_scale", None)
+        if view.adapter.modular
+        else given.get(view.adapter.guidance),
+        "text_length": given.get("max_sequence_length"),
+        "image": None if image is None else getattr(image, "filename", "") or "an unnamed image",
+        "denoise": None if image is None else given.get("strength"),
+    }
 
 
 def add_guidance(result: Any, settings: Settings, used: Inputs) -> None:
