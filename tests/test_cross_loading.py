@@ -188,6 +188,7 @@ def hub(tmp_path, monkeypatch):
     def point(address):
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
         own = {"ENDPOINT": address, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(tmp_path / "cache")}
+        own["HF_HUB_ETAG_TIMEOUT"] = huggingface_hub.constants.DEFAULT_ETAG_TIMEOUT  # a mirror's may be far longer
         for name, value in (own | {"HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_XET": True}).items():
             monkeypatch.setattr(huggingface_hub.constants, name, value)
         monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", address)

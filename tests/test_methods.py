@@ -135,7 +135,7 @@ DEMO = ("generate", "A bathroom", "-m", "demo", "--seed", 1)
 
 def test_negation_and_cfg_through_the_command(cli):
     cli(*DEMO, "-n", "bathtub", "--method", "negation", "--compare", "-o", "negation.png")
-    cli("generate", "A bathroom without bathtub", *DEMO[2:], "-o", "spelled.png")
+    cli("generate", "A bathroom without bathtub", *DEMO[2:], "--literal", "-o", "spelled.png")
     cli(*DEMO, "-n", "bathtub", "--method", "none", "-o", "none.png")
     assert np.array_equal(panels("negation.png", 2), [pixels("none.png"), pixels("spelled.png")])
 

@@ -137,5 +137,6 @@ def test_a_built_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     found = python("-c", "import orthoneg; print(orthoneg.__file__)", PYTHONPATH="site").stdout.decode()
     assert str(tmp_path) in found
     job = ("generate", "A bathroom", "--negative", "bathtub", "--model", "demo", "--compare", "-o", "out.png")
-    python("site/bin/orthoneg", *job, PYTHONPATH="site", HF_HUB_OFFLINE="1")
+    said = python("site/bin/orthoneg", *job, PYTHONPATH="site", HF_HUB_OFFLINE="1").stderr.decode()
+    assert [line for line in said.splitlines() if not re.search(r"^$|\d%\||^Running on cpu", line)] == []
     assert settings(tmp_path / "out.png")["layout"] == "compare"
