@@ -1,6 +1,5 @@
 """A visitor to the page of `orthoneg ui`, in a real browser."""
 
-import socket
 from contextlib import contextmanager
 from functools import cache, partial
 
@@ -15,12 +14,6 @@ from orthoneg.ui.studio import Studio
 
 PATIENCE = 120_000  # milliseconds
 expect.set_options(timeout=PATIENCE)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def demo_studio(folder):

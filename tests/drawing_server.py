@@ -1,7 +1,8 @@
 """A pytest plugin: the page of `orthoneg ui` on the embedded model, served from this process."""
 
 import pytest
-from drawing_page import demo_studio, free_port, visiting
+from drawing_page import demo_studio, visiting
+from loopback import free_port
 
 from orthoneg.ui.page import launch
 

@@ -1,8 +1,15 @@
-"""Runs a mock HTTP server for the length of a `with` block."""
+"""A free port on this machine, and a mock HTTP server for the length of a `with` block."""
 
+import socket
 import threading
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 @contextmanager

@@ -7,7 +7,6 @@ example reads. A comment `# prints X` is checked. The tables below hold all that
 import json
 import re
 import shlex
-import socket
 import subprocess
 import sys
 import warnings
@@ -24,6 +23,7 @@ import pytest
 import tiny
 import tiny_video
 import torch
+from loopback import free_port
 from PIL import Image
 from runs import TWO
 from saved import panels
@@ -147,9 +147,7 @@ def parse(words):
 
 def serve(words):
     """In a process of its own, as it takes over the signals and runs until it is stopped."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
+    port = str(free_port())
     command = [sys.executable, "-m", *(port if word == "FREE_PORT" else word for word in words)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:

@@ -11,6 +11,7 @@ import skimage.data
 import torch
 import transformers
 from judge_server import completion, serving
+from loopback import free_port
 from PIL import Image
 from remembering import remembering
 
@@ -153,9 +154,7 @@ def test_a_real_server(tmp_path):
     processor = transformers.AutoProcessor.from_pretrained(SMOL)
     processor.image_processor.do_image_splitting = False  # or each picture is 5 to 17 tiles, of 3 s each
     processor.save_pretrained(tmp_path)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [Path(sys.executable).parent / "transformers", "serve", "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(
         [*command, "--dtype", "float32"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL

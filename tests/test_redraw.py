@@ -1,6 +1,5 @@
 """`orthoneg generate --from`, on the embedded model."""
 
-import json
 import shutil
 import socket
 from pathlib import Path
@@ -9,9 +8,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 from safetensors.torch import load_file, save_file
-from saved import pixels, settings
+from saved import copy_with, pixels, settings
 
 from orthoneg.demo import art
 from orthoneg.families import PRESETS
@@ -29,11 +27,7 @@ class Mine(orthoneg.Orthogonal): pass
 
 
 def picture_with(**changes):
-    """As someone else might have written it."""
-    info = PngInfo()
-    info.add_itxt("orthoneg", json.dumps(settings(STORED / "verified-1.png") | changes))
-    Image.open(STORED / "verified-1.png").save("old.png", pnginfo=info)
-    return "old.png"
+    return copy_with(STORED / "verified-1.png", "old.png", **changes)
 
 
 def write_lora(path, seed):

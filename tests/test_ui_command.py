@@ -6,8 +6,9 @@ import subprocess
 import sys
 
 import psutil
-from drawing_page import free_port, visiting
+from drawing_page import visiting
 from judge_server import stalling
+from loopback import free_port
 from saved import settings
 
 

@@ -1,14 +1,12 @@
 """A PNG that is dropped on the page fills the form."""
 
 import base64
-import json
 
 import numpy as np
 import pytest
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 from playwright.sync_api import expect
-from saved import pixels, settings
+from saved import copy_with, pixels, settings
 
 from orthoneg import OrthonegError
 from orthoneg.ui import dropped
@@ -45,10 +43,7 @@ def pick(visitor, path):
 
 
 def edited(path, **changes):
-    info = PngInfo()
-    info.add_itxt("orthoneg", json.dumps(settings(path) | changes))
-    Image.new("RGB", (8, 8)).save(copy := path.with_name("edited.png"), pnginfo=info)
-    return copy
+    return copy_with(path, path.with_name("edited.png"), **changes)
 
 
 def test_a_dropped_picture_is_drawn_again_pixel_for_pixel(visitor, cli, tmp_path):

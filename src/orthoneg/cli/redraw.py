@@ -155,7 +155,7 @@ def from_picture(picture: Path, given: Given, own_layout: bool) -> tuple[Given, 
     how = {} if own_layout else stored_layout(record, given)
     if not (own_layout or overrides_settings(given, record)):
         how["original"] = picture
-    elif record.tries and not any(record.negatives.values()):  # on that seed, verifying needed no guidance
+    elif record.tries and not record.is_guided:  # on that seed, verifying needed no guidance
         request = without_strengths(request)
     if given["prompt"] is None:  # its negations were moved when it was drawn, or were meant to stay
         given = given | {"prompt": record.prompt, "literal": True}

@@ -63,7 +63,7 @@ def locate(model: Model, settings: Resolved, image: Image.Image | None) -> NDArr
     heat = Heatmap(model.pipe)
     model.show_progress(f"seed {settings.seed}, map")
     whole = settings.replace(attention=heat.locating, start_step=None, end_step=None, keep=(), mask_picture=None)
-    whole = whole if any(whole.negatives.values()) else whole.replace(strength=1.0, concepts=())  # any but 0 will do
+    whole = whole if whole.is_guided else whole.replace(strength=1.0, concepts=())  # any but 0 will do
     return heat.values(draw_batch(model, [whole], image)[0].picture.size)
 
 

@@ -84,7 +84,8 @@ class Request:
 
     def with_negative(self, negative: str, strength: float | None = None) -> "Request":
         """Adds to its own. Where each concept has a strength, the new one has `strength`, or else the highest."""
-        if not (new := [concept for concept in concepts_in(negative) if concept not in concepts_in(self.negative)]):
+        named = set(concepts_in(self.negative))
+        if not (new := [concept for concept in concepts_in(negative) if concept not in named]):
             return self
         added = ", ".join(new) if self.negative else negative
         strength = max(dict(self.concepts).values(), default=0) if strength is None else strength

@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..errors import OrthonegError, SettingsWarning
 from ..families import PRESETS, preset_named
-from ..guidance.methods import METHODS, NAG, Method
+from ..guidance.methods import METHODS, NAG, Method, name_of
 from ..hosts.diffusers.stamps import Stamp, stamp_of
 from ..loading.loras import adapter_names
 from ..loading.sources import INDEXES, is_hub_id
@@ -102,9 +102,9 @@ def guidance_of(stamp: Stamp) -> tuple[dict[str, Any], list[str]]:
 
 def spelled(method: Method) -> str:
     """As a request names it. NAG's parameters are spelled out, as the command's defaults follow the model."""
-    kin = {name: make() for name, make in METHODS.items() if type(make()) is type(method)}
+    if (name := name_of(method)) in METHODS and not isinstance(method, NAG):
+        return name
+    kin = next((name for name, make in METHODS.items() if type(make()) is type(method)), None)
     if not kin or not is_dataclass(method):
         return type(method).__name__
-    if not isinstance(method, NAG) and (name := next((name for name in kin if kin[name] == method), None)):
-        return name
-    return join_name(next(iter(kin)), {key: str(value) for key, value in asdict(method).items()})
+    return join_name(kin, {key: str(value) for key, value in asdict(method).items()})

@@ -46,6 +46,10 @@ class PictureSettings(Record):
         """Each with its strength."""
         return dict(self.concepts) or {self.negative: self.strength or 0}
 
+    @property
+    def is_guided(self) -> bool:
+        return bool(self.negative) and any(self.negatives.values())
+
 
 @dataclass(frozen=True)
 class Try:

@@ -9,7 +9,7 @@ from ..families.base import Preset
 from ..families.tokens import is_blank
 from ..generate.request import NUMBERS, Request, parse_number, parse_size, sweep_for
 from ..generate.settings import Resolved, resolve_request
-from ..storage.pictures import PictureSettings, decoded_mask
+from ..storage.pictures import decoded_mask
 
 METHODS = {
     "anchored": "anchored: spares the rest",
@@ -117,10 +117,6 @@ def request_from(form: Form, base: Request) -> tuple[Request, str | None]:
         concepts = tuple((text, float(form.strength if own is None else own)) for text, own in lines)
         request = replace(request, concepts=concepts)
     return request.without_negations() if form.move_negations else (request, None)
-
-
-def guides(settings: PictureSettings) -> bool:
-    return bool(settings.negative) and any(settings.negatives.values())
 
 
 def settings_from(form: Form, base: Request, preset: Preset) -> tuple[Resolved, str | None]:

@@ -13,7 +13,7 @@ from PIL import Image
 from ..generate.jobs import stem_for
 from ..storage.files import write_whole
 from ..storage.pictures import PictureRecord, as_png
-from .form import Form, guides
+from .form import Form
 
 KEPT = 100  # results
 
@@ -71,7 +71,7 @@ def caption(panel: Panel) -> tuple[str, str]:
     record = panel.record
     if panel.kind == "heatmap":
         return f"map of {record.negative}", f"seed {record.seed}"
-    if not guides(record):
+    if not record.is_guided:
         return "plain", f"seed {record.seed}"
     strengths = {text: strength for text, strength in record.negatives.items() if strength}
     details = ["strength " + " and ".join(f"{strength:g}" for strength in strengths.values())]

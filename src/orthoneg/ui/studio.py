@@ -15,7 +15,7 @@ from ..generate.verifying import Verifier
 from ..judge.words import asks_for
 from ..loading.pipelines import Model
 from ..storage.pictures import PictureRecord
-from .form import Form, as_text, guides, read_lines, scales_for, settings_from, write_lines
+from .form import Form, as_text, read_lines, scales_for, settings_from, write_lines
 from .jobs import Job, Jobs
 from .results import Panel, Result, Results
 from .truncation import truncation_notes
@@ -62,10 +62,10 @@ class Studio:
         """The plain picture, the guided one and the map."""
         form = seeded(form)
         settings, moved = self.settings(form)
-        if guides(settings):
+        if settings.is_guided:
             check_extras(settings, form.heatmap, form.verify)
         notes = [moved, *truncation_notes(self.model, settings)]
-        if not guides(settings):
+        if not settings.is_guided:
             plain = self.plain(settings, settings.seed)
             return self.results.add(
                 form, [Panel("plain", plain.picture, plain.record)], [*notes, why_plain(form, settings)]
@@ -74,7 +74,7 @@ class Studio:
         record = guided.record
         plain = self.plain(settings, record.seed)
         panels = [Panel("plain", plain.picture, plain.record)]
-        if guides(record):
+        if record.is_guided:
             panels.append(Panel("guided", guided.picture, record))
         if guided.heatmap:
             panels.append(Panel("heatmap", guided.heatmap, record))
@@ -98,7 +98,7 @@ class Studio:
         notes += [moved, *truncation_notes(self.model, strongest), asked_note(strongest)]
         panels = []
         for strength, (settings, _) in row.items():
-            drawn = self.picture(settings) if guides(settings) else self.plain(settings, settings.seed)
+            drawn = self.picture(settings) if settings.is_guided else self.plain(settings, settings.seed)
             panels.append(Panel("sweep", drawn.picture, drawn.record, strength))
         return self.results.add(form, panels, [*notes, panels[-1].record.note])
 
@@ -121,7 +121,7 @@ def asked_note(settings: Resolved) -> str | None:
 def as_drawn(form: Form, asked: Resolved, record: PictureRecord) -> Form:
     """With the seed and the strengths that verifying chose."""
     form = replace(form, seed=as_text(record.seed))
-    if record.negatives == asked.negatives or not guides(record):
+    if record.negatives == asked.negatives or not record.is_guided:
         return form
     if record.concepts:
         return replace(form, negative=write_lines(record.concepts))

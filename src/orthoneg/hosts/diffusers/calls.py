@@ -59,12 +59,12 @@ class Defaults:
         none = given.get("negative_prompt") is None and given.get("negative_prompt_embeds") is None
         if self.blank_negative is not None and none and pipe.text_encoder is not None:
             given["negative_prompt"] = for_each_prompt(self.blank_negative, given)
-        return stamped(stock, pipe, given, call_defaults(pipe), self.loaded)
+        return plain_call(stock, pipe, given, self.loaded)
 
 
-def plain_call(stock: Callable[..., Any], pipe: Any, arguments: Inputs) -> Any:
+def plain_call(stock: Callable[..., Any], pipe: Any, arguments: Inputs, loaded: Any = None) -> Any:
     """The stock call, with its pictures stamped."""
-    return stamped(stock, pipe, arguments, call_defaults(pipe))
+    return stamped(stock, pipe, arguments, call_defaults(pipe), loaded)
 
 
 def for_each_prompt(text: str, arguments: Inputs) -> str | list[str]:
