@@ -1,5 +1,6 @@
 """Each family in a real ComfyUI, against the literal reference."""
 
+import sys
 from collections import Counter
 
 import pytest
@@ -83,6 +84,20 @@ def test_folding_in_16_bits(guide, draw):
     folded, exact = (draw(guide(model, negative, exact=exact), steps=1) for exact in (False, True))
     assert lengths == [7 + 16, 7 + 256]
     assert (folded - exact).norm() < 0.1 * (draw(model, steps=1) - exact).norm()
+
+
+def test_flux2_folds_three_neighbours_into_one_at_the_middles_place(guide, draw, monkeypatch):
+    (texts,) = (module for key, module in sys.modules.items() if key.endswith("orthoneg.engine.texts"))
+    monkeypatch.setattr(texts, "FOLDED_DTYPES", (torch.float32,))  # in 16 bits, rounding would hide an error
+    model, lengths, places = build("Flux2"), [], torch.arange(512)
+    middles = places.where((places < 30) | (places >= 510), places // 3 * 3 + 1)
+    network = model.model.diffusion_model
+    network.double_blocks[0].txt_attn.qkv.register_forward_hook(lambda _, a, __: lengths.append(a[0].shape[1]))
+    positive, negative = ([[tokens[:, middles], options]] for [(tokens, options)] in (text(1, 512), text(2, 512)))
+    folded = draw(guide(model, negative), positive, steps=1)
+    network.pe_embedder.register_forward_pre_hook(lambda _, a: torch.cat([a[0][:, middles], a[0][:, 512:]], 1))
+    assert_matches(folded, draw(guide(model, negative, exact=True), positive, steps=1), draw(model, positive, steps=1))
+    assert lengths[:2] == [2 * 192, 2 * 512]
 
 
 @pytest.mark.parametrize("name", ["Flux", "Chroma"])

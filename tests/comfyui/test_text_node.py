@@ -114,7 +114,7 @@ def test_known_padding_is_folded_or_thinned(typed, draw, monkeypatch, name, leng
     network.double_blocks[0].txt_attn.qkv.register_forward_hook(lambda _, a, __: seen.append(a[0].shape[1]))
     short, exact = (draw(typed(model, exact=exact), positive, steps=1) for exact in (False, True))
     whole = 256 if name == "Flux" else 512
-    assert seen == [sum(lengths) + (16 if name == "Flux" else whole), whole * (1 + len(lengths))]
+    assert seen == [sum(lengths) + (16 if name == "Flux" else 192), whole * (1 + len(lengths))]
     # Where FLUX.2 fills the text up with zeros, only its few words carry the effect, and thinning errs more.
     bound = 0.5 if positive[0][0].shape[1] < whole else 0.25
     assert (short - exact).norm() < bound * (draw(model, positive, steps=1) - exact).norm()

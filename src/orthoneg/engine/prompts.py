@@ -9,7 +9,7 @@ from torch import Tensor
 from ..guidance.folding import FOLDED_DTYPES, distinct
 from ..guidance.kernels import MASKED
 from ..guidance.layout import TextShape, Words
-from .texts import Text, batch, select_words
+from .texts import Text, batch, batch_positions, in_threes, select_words
 
 
 class Prompt(NamedTuple):
@@ -18,6 +18,7 @@ class Prompt(NamedTuple):
     words: Words | None
     valid: Tensor | None = None  # (batch, length), false where a row is only filled up; None if none is
     pictured: int = 0  # tokens before those of `shape`, which describe references and so count as the image's
+    places: Tensor | None = None  # (length,): the positions of its tokens, where those are no longer 0, 1, 2...
 
 
 def shortened(
@@ -50,8 +51,21 @@ def shortened(
             text = text.folded(kept)
         text = text.with_mask_as_bias() if mask is not None and mask.dtype != torch.bool else text
         texts.append(text if ends is None else replace(text, counted=text.real))
+    return as_prompt(texts, multiple, tokens.shape[1])
+
+
+def folded_in_threes(tokens: Tensor, multiple: int = 1) -> Prompt:
+    """For tokens that have positions."""
+    places = torch.arange(tokens.shape[1], device=tokens.device)
+    texts = in_threes([Text(own, (places,)) for own in tokens])
+    prompt = as_prompt(texts, multiple, len(places))
+    return prompt._replace(places=batch_positions(texts, prompt.shape.length)[0][0])
+
+
+def as_prompt(texts: list[Text], multiple: int, most: int) -> Prompt:
+    """Its length rounds up to `multiple`, unless that would pass `most`."""
     longest = max(len(text.tokens) for text in texts)
-    packed, shape = batch(texts, multiple if longest + -longest % multiple <= tokens.shape[1] else 1)
+    packed, shape = batch(texts, multiple if longest + -longest % multiple <= most else 1)
     words = None if shape.counted is None else select_words(shape.counted[:, 0, :, 0])
     filled = shape.bias is not None and bool((shape.bias <= MASKED).any())
     valid = shape.bias[:, 0, 0] > MASKED if shape.bias is not None and filled else None

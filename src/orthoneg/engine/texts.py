@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..guidance.folding import BUCKET, FOLDED_DTYPES, WORTHWHILE, fold
+from ..guidance.folding import BUCKET, FOLDED_DTYPES, WORTHWHILE, fold, middles
 from ..guidance.kernels import MASKED, wide
 from ..guidance.layout import TextShape, Words, as_bias
 
@@ -94,6 +94,23 @@ def thinned(texts: list[Text]) -> list[Text]:
         return texts
     places, bias = found[0], texts[0].key_bias().new_tensor(found[1]).log()
     return [Text(text.tokens[places], tuple(table[places] for table in text.positions), bias=bias) for text in texts]
+
+
+def in_threes(texts: list[Text]) -> list[Text]:
+    """For padding that has positions: three alike neighbours become their mean. All rows keep the same places."""
+    first = texts[0].tokens
+    if first.dtype not in FOLDED_DTYPES or any(text.tokens.shape != first.shape for text in texts):
+        return texts
+    if (middle := middles(tokens := torch.stack([text.tokens for text in texts]))) is None:
+        return texts
+    triples, counts = middle[:, None] + middle.new_tensor([-1, 0, 1]), middle.new_ones(len(first))
+    counts[triples] = counts.new_tensor([0, 3, 0])
+    tokens[:, middle] = tokens[:, triples].mean(2)
+    places, bias = counts.nonzero()[:, 0].to(first.device), counts[counts > 0].to(texts[0].key_bias()).log()
+    return [
+        Text(own[places], tuple(table[places] for table in text.positions), bias=bias)
+        for own, text in zip(tokens, texts, strict=True)
+    ]
 
 
 def stack(tensors: list[Tensor], length: int, fill: float = 0) -> Tensor:

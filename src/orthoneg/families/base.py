@@ -151,7 +151,7 @@ class DiffusersAdapter:
     timestep: str | None = None  # if it is given the scheduler's as it is
     noise_level: Callable[[float], float] = float  # from the scheduler's timestep to one that falls from 1000
     prompt_mask: str | None = None  # the padding mask. It is added to the scores, unless it is boolean.
-    # What else to change for a prompt of this length, with these tokens valid. None: the prompt is never shortened.
+    # What else to change for a prompt of this length, with these tokens valid. None: it is neither folded nor dropped.
     shorter: Callable[[Inputs, int, "Tensor | None"], Inputs] | None = None
     varies_by_step: Callable[[Any], bool] = lambda config: False  # the text, as it reaches the joint blocks
     check: Callable[[Any, Inputs], str | None] = lambda transformer, inputs: None  # a reason to refuse a call
@@ -232,6 +232,7 @@ class Family:
     frames: Callable[[int], int] | None = None  # of a video: how many each latent frame holds, by its index
     # "folded": attended, with no positions. "kept": attended, with positions. "dropped": masked, or not there.
     padding: Literal["folded", "kept", "dropped"]
+    in_threes: bool = False  # "kept" padding is long, and reaches the joint blocks as the encoder gave it
     multiple: int = 1  # the model itself pads each text, and the image, to this many tokens
     image_follows_text: bool = False  # in its rotary position
     end_tokens: bool = False  # equation 9 sums only the keys up to each encoder's end token

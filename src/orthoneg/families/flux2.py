@@ -1,4 +1,4 @@
-"""FLUX.2 dev and klein. Each token of padding has its own rotary position, so the padding cannot be folded."""
+"""FLUX.2 dev and klein. Each token of padding has its own rotary position, so only neighbours can be folded."""
 
 from dataclasses import replace
 from typing import Any
@@ -37,6 +37,7 @@ FAMILY = Family(
     name="FLUX.2",
     key="flux2",
     padding="kept",
+    in_threes=True,
     presets={
         "flux2-klein-base": klein("base-4B", 3072),
         "flux2-klein": replace(

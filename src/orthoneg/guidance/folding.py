@@ -1,7 +1,8 @@
 """Padding folding: a few weighted tokens in place of a text's hundreds of nearly equal ones.
 
 Where text has no positions, equal tokens stay equal through every block, and n of them act as one whose
-key has the bias log n. So the padding is clustered, and each cluster is computed as its mean.
+key has the bias log n. So the padding is clustered, and each cluster is computed as its mean. Where it has
+positions, only neighbours can stand for each other.
 """
 
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ BUCKET = 16  # folded lengths are multiples of this
 WORTHWHILE = 0.75  # fold only to at most this share of the length
 ROUNDS = 10
 NEAR = 0.05  # of a token's length. Most of T5's padding has another token so near, and hardly any word has.
+ALIKE = 0.15  # ‖tokens − their mean‖ / ‖tokens‖, up to which three neighbours are taken for padding
 
 
 class Folded(NamedTuple):
@@ -64,6 +66,17 @@ def distinct(tokens: Tensor) -> Tensor:
     """Flags the tokens that have no other NEAR them."""
     tokens = tokens.float()
     return torch.cdist(tokens, tokens).fill_diagonal_(torch.inf).amin(1) > NEAR * tokens.norm(dim=1)
+
+
+def middles(tokens: Tensor) -> Tensor | None:
+    """The middle places of the triples to fold in every row of (rows, length, width), if that saves enough."""
+    length = tokens.shape[1]
+    triples = tokens[:, : length - length % 3].float().unflatten(1, (length // 3, 3))
+    spread = (triples - triples.mean(2, keepdim=True)).norm(dim=(2, 3)) / triples.norm(dim=(2, 3)).clamp_min(1e-30)
+    spread = spread.amax(0).cpu()
+    count = int((spread <= ALIKE).sum())
+    count -= (2 * count - length) % BUCKET // 2  # the least alike stay, and fill the bucket
+    return 3 * spread.argsort(stable=True)[:count] + 1 if length - 2 * count <= WORTHWHILE * length else None
 
 
 def add_seeds(seeds: list[int], distances: Tensor, size: int) -> None:

@@ -103,7 +103,7 @@ def random_call(
     setattr(pipe, family.diffusers.models[0], fill_randomly(transformer, s.like))
     view = PipelineView(pipe, family.diffusers.pipelines[0])
     inputs = family.shape.inputs(s, transformer.config) | {"return_dict": False}
-    if family.padding != "folded" or len(view.adapter.cross) > 1:
+    if (family.padding != "folded" and not family.in_threes) or len(view.adapter.cross) > 1:
         return view, Call(transformer, inputs)
     prompt = embedded(view, s, inputs, PROMPT, encoder)
     inputs[view.adapter.text] = prompt.prompt_embeds.repeat(s.rows, 1, 1)

@@ -20,7 +20,7 @@ def random_tokens(text: str, length: int | None, features: int) -> tuple[Tensor,
     """One for each word, and one that ends the text."""
     places = torch.arange(length or len(text.split()) + 1)
     real = places <= len(text.split())
-    padding = torch.randn(PADDING_KINDS, features)[places % PADDING_KINDS]
+    padding = torch.randn(PADDING_KINDS, features)[places // 3 % PADDING_KINDS]  # neighbours are alike
     return torch.where(real[:, None], torch.randn(len(places), features), padding), real
 
 

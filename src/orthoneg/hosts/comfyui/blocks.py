@@ -133,11 +133,14 @@ class GuidedBlocks(GuidedAttention):
         return outputs
 
     def extended(self, table: Tensor) -> Tensor:
+        """Any of our positions past the negatives' replace the prompt's."""
         axis, own = self.network.adapter.rotary_axis, self.core.positions[0]
         own = own.unsqueeze(3 - axis).to(table.device)
         if self.network.family.image_follows_text:
             own = own @ table.narrow(axis, self.origin, 1)
-        return self.join(own.to(table).expand(len(table), *own.shape[1:]), table, axis)
+        replaced = own.shape[axis] - self.extra
+        rest = table.narrow(axis, replaced, table.shape[axis] - replaced)
+        return self.join(own.to(table).expand(len(table), *own.shape[1:]), rest, axis)
 
     def hidden_from(self, options: Inputs) -> Inputs:
         """The transformer options, with the negatives taken out of what other nodes' attention patches see."""

@@ -108,8 +108,12 @@ class Sampling:
         mask = conds.pop("attention_mask", None) if adapter.masks else None
         packed, primed = self.texts.carried(call, concepts, now)
         alone = is_alone(network, call.options, conds)
-        fold = alone and family.padding == "folded" and primed[0].foldable and not self.plan.exact
-        prompt = self.texts.prompt(call, call.dtype if fold else None)
+        folds = family.padding == "folded" and primed[0].foldable
+        folds |= family.in_threes and call.text.shape[1] <= len(primed[0].tokens)
+        prompt = self.texts.prompt(call, call.dtype if alone and folds and not self.plan.exact else None)
+        if prompt.places is not None:  # the model would number its tokens anew. A negative has each place's rotation.
+            rotations = torch.cat([packed.positions[0], primed[0].positions[0][None, prompt.places]], 1)
+            packed = packed._replace(positions=[rotations])
         if mask is not None:
             bias = as_bias(mask.bool()[:, None, None], torch.float32)
             prompt = prompt._replace(shape=replace(prompt.shape, bias=bias, own_bias=bias))

@@ -8,9 +8,9 @@ import torch
 from torch.nn.functional import pad
 
 from ...engine.cross import Contexts
-from ...engine.prompts import Prompt, shortened
+from ...engine.prompts import Prompt, folded_in_threes, shortened
 from ...engine.stream import keys_by_block
-from ...engine.texts import Packed, Text, merged_shape, pack, select_words, thinned
+from ...engine.texts import Packed, Text, in_threes, merged_shape, pack, select_words, thinned
 from ...guidance.attention import Keys
 from ...guidance.folding import distinct
 from ...guidance.layout import TextShape
@@ -66,6 +66,8 @@ class Texts:
         known = real is not None and len(real) == length
         real = real if real is not None and known else torch.zeros(length, dtype=torch.bool)  # then any token may fold
         text = Text(primed.tokens, primed.positions, real.to(primed.tokens.device), relative=family.image_follows_text)
+        if family.in_threes and not (self.method.anchors or self.exact):
+            return in_threes([text])[0]
         if family.padding != "folded":
             return text if known else replace(text, real=None)
         fold = primed.foldable and not self.exact
@@ -103,6 +105,8 @@ class Texts:
         context, pictured = call.text, self.network.adapter.pictured(call.conds)
         if fold_in and self.family.attention == "cross":
             return Prompt(context, merged_shape(context), None)
+        if fold_in and self.family.in_threes:
+            return folded_in_threes(context.to(fold_in))
         flags = self.prompt_ends.flags(context.shape[1]) if self.prompt_ends else None
         ends = None if flags is None else flags.to(context.device).expand(len(context), -1)
         if fold_in:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...engine.stream import keys_by_block
-from ...engine.texts import Text, pack, thinned
+from ...engine.texts import Text, in_threes, pack, thinned
 from ...errors import OrthonegError
 from ...guidance.folding import FOLDED_DTYPES
 from ...guidance.settings import Settings
@@ -52,7 +52,11 @@ class Negatives:
         if keys not in self.rows:
             texts = [self.texts[key] for key in keys]
             embeddings = [self.embeddings[key] for key in keys]
-            self.rows[keys] = list(zip(embeddings, thinned(texts) if self.thins else texts, strict=True))
+            if self.thins:
+                texts = thinned(texts)
+            elif self.view.family.in_threes and self.settings.method.folds and not self.settings.exact:
+                texts = in_threes(texts)
+            self.rows[keys] = list(zip(embeddings, texts, strict=True))
         return self.rows[keys]
 
     def packed(self, call: Call, negatives: list[Rows], multiple: int) -> Any:

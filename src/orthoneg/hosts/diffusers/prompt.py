@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ...engine.patches import Inputs
-from ...engine.prompts import Prompt, shortened
+from ...engine.prompts import Prompt, folded_in_threes, shortened
 from ...engine.texts import merged_shape, select_words
 from ...errors import OrthonegError
 from ...guidance.layout import TextShape
@@ -50,19 +50,22 @@ class Prompts:
         """The transformer's arguments, and the prompt in them. Unless we are `alone`, others may count its tokens."""
         adapter, inputs, shorten = self.view.adapter, call.inputs, self.shorten and alone
         given = inputs[adapter.text], inputs.get(adapter.prompt_mask or "")
-        if not (adapter.shorter or adapter.cross) or (not shorten and given[1] is None):
+        if not (adapter.shorter or adapter.cross or self.view.family.in_threes) or (not shorten and given[1] is None):
             return inputs, self.whole(call)
         watched, prompt = self.known.get(key := (len(given[0]), shorten), ([], None))
         if prompt is None or not all(one.holds(x) for one, x in zip(watched, given, strict=True)):
             prompt = self.shortened(inputs, *given, shorten)
             self.known[key] = [Watched(x) for x in given], prompt
         changes = adapter.shorter(inputs, prompt.shape.length, prompt.valid) if adapter.shorter else {}
+        changes |= {} if prompt.places is None else {"txt_ids": inputs["txt_ids"][..., prompt.places, :]}
         return inputs | {adapter.text: prompt.tokens} | changes, prompt
 
     def shortened(self, inputs: Inputs, tokens: Tensor, mask: Tensor | None, shorten: bool) -> Prompt:
         family, length = self.view.family, tokens.shape[1]
         if family.attention == "cross":
             return Prompt(tokens, merged_shape(tokens), None)
+        if family.in_threes:
+            return folded_in_threes(tokens, self.multiple)
         if mask is not None and not (mask[:, length:] == 1).all():
             raise OrthonegError(f"cannot guide {family.name} with a mask that hides a part of the image")
         shorten = shorten and not ("txt_ids" in inputs and inputs["txt_ids"].any())
