@@ -7,9 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import Attended
-from .base import Method, Parts, share
-from .projection import dot, length, orthogonalised_, reject_
+from .base import Method, Parts, rounded, share
+from .projection import coordinates_, length, orthogonalised_, size
 
 MOST_RATIO = 1.3  # of a concept's push on a token to the prompt's, beyond which its reach grows no more
 MOST_REACH = 1.5  # of all concepts together on one token, over that of the strongest there
@@ -26,26 +25,27 @@ class Term(NamedTuple):
 
 
 def terms_(parts: Parts) -> Iterator[Term]:
-    """Leaves the plain output in `parts.image.out`."""
+    """Leaves the plain output in `parts.image.out`.
+
+    The prompt's and the blank's outputs span a plane. Pushes are compared by their two coordinates in it and their
+    distance from it, which spares passes over the features. Both are negated, which changes no length or product.
+    """
     assert parts.blank is not None
     image, dtype = parts.image, parts.image.out.dtype
-    anchor = parts.blank.out * share(parts.blank, image, dtype)
-
-    def push(text: Attended, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """Negated, which changes no length and no product of two. With its length for each token and head."""
-        vector = torch.addcmul(anchor, text.out, weight, value=-1)
-        return vector, length(vector)
-
-    wanted, wanted_lengths = push(parts.prompt, weight := share(parts.prompt, image, dtype))
-    wanted_length = length(wanted_lengths, dim=1).clamp_min(torch.finfo(wanted_lengths.dtype).tiny)
-    image.out.lerp_(parts.prompt.out, weight)
+    image.out.lerp_(parts.prompt.out, weight := share(parts.prompt, image, dtype))
     protected = orthogonalised_([parts.prompt.out, parts.blank.out, *(text.out for text in parts.keep)])
+    blanks_share = share(parts.blank, image, dtype)
+    anchor = [x * blanks_share for x in protected[1].coordinates]
+    wanted = [torch.addcmul(anchor[0], protected[0].coordinates[0], weight, value=-1), anchor[1]]
+    wanted_length = length(wanted_lengths := size(wanted), dim=1).clamp_min(torch.finfo(wanted[0].dtype).tiny)
     for negative, gate in zip(parts.negatives, parts.gates, strict=True):
-        unwanted, lengths = push(negative, weight := share(negative, image, dtype))
+        own, weight = [*coordinates_(negative.out, protected), length(negative.out)], share(negative, image, dtype)
+        unwanted = [torch.addcmul(x, y, weight, value=-1) for x, y in zip(anchor, own, strict=False)]
+        lengths = size([*unwanted, size(own[2:]) * weight])
         if gate.measuring:
-            gate.measure(dot(unwanted, wanted), lengths, wanted_lengths)
+            gate.measure(torch.addcmul(unwanted[0] * wanted[0], unwanted[1], wanted[1]), lengths, wanted_lengths)
         reach = (length(lengths, dim=1) / wanted_length).clamp_max(MOST_RATIO) ** 1.5
-        yield Term(reject_(negative.out, *protected), weight, reach, gate.value.to(weight.device))
+        yield Term(negative.out, weight, reach, gate.value.to(weight.device))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ class Anchored(Method):
             lead = stacked.amax(0) / total
             reaches = list(stacked * (lead**CROWDING if parts.cross else (MOST_REACH * lead).clamp_max(1)))
         for term, alpha, reach in zip(terms, strengths, reaches, strict=True):
-            parts.image.out.addcmul_(term.direction, (alpha * reach * term.share).to(term.share.dtype), value=-1)
+            weight = rounded(term.share.dtype, torch.mul, term.share, alpha * reach)
+            parts.image.out.addcmul_(term.direction, weight, value=-1)
 
     def default_strength(self, steps: int) -> float:
         return 6.0

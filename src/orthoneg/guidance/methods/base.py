@@ -1,7 +1,7 @@
 """What a method is given, and what it must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -43,9 +43,14 @@ def blended(image: Attended, text: Attended) -> Tensor:
 def share(text: Attended, image: Attended, dtype: torch.dtype | None = None) -> Tensor:
     """The weight that a text gets in a softmax over that text and the image."""
     odds = text.lse - image.lse
-    if dtype is None or torch.compiler.is_dynamo_compiling():
-        return odds.sigmoid().to(dtype or odds.dtype)
-    return torch.sigmoid(odds, out=torch.empty_like(odds, dtype=dtype))  # one device operation, not two
+    return rounded(dtype or odds.dtype, torch.sigmoid, odds)
+
+
+def rounded(dtype: torch.dtype, function: Callable[..., Tensor], first: Tensor, *others: Tensor) -> Tensor:
+    """The function's result in `dtype`, by one device operation and not two. It has the shape of `first`."""
+    if torch.compiler.is_dynamo_compiling():
+        return function(first, *others).to(dtype)
+    return function(first, *others, out=torch.empty_like(first, dtype=dtype))
 
 
 class Method(ABC):

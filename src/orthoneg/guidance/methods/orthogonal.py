@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from .base import Method, Parts, blend_, share
+from .base import Method, Parts, blend_, rounded, share
 from .projection import orthogonalised_, reject_
 
 
@@ -23,5 +24,5 @@ class Orthogonal(Method):
         out = blend_(parts.image, parts.prompt)
         protected = orthogonalised_([parts.words, *(text.out for text in parts.keep)])
         for negative, alpha in zip(parts.negatives, strengths, strict=True):
-            weight = alpha * share(negative, parts.image)
-            out.addcmul_(reject_(negative.out, *protected), weight.to(out.dtype), value=-1)
+            weight = rounded(out.dtype, torch.mul, share(negative, parts.image), alpha)
+            out.addcmul_(reject_(negative.out, *protected), weight, value=-1)
