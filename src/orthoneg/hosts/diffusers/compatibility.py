@@ -28,10 +28,10 @@ def has_foreign_processor(view: PipelineView) -> bool:
 
 
 def is_patched(view: PipelineView) -> bool:
-    """Whether anybody else's code sees the blocks' sequence."""
+    """Whether anybody else's hooks or processors see the blocks' sequence."""
     modules = [view.transformer, *view.blocks(), *view.attentions()]
     hooked = any(module._forward_pre_hooks or module._forward_hooks for module in modules)
-    return hooked or has_foreign_processor(view) or step_cache(view.transformer) is not None
+    return hooked or has_foreign_processor(view)
 
 
 def has_foreign_options(inputs: Inputs) -> bool:

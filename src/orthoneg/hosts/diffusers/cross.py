@@ -34,8 +34,7 @@ def join_in_block(core: Cross, kind: int, name: str, names: tuple[str, ...], _: 
 UNTRACED = torch.compiler.disable(join_in_block)
 
 
-def attach_cross(core: Cross, view: PipelineView, patches: Patches, traced: bool) -> None:
-    blocks = view.blocks()
+def attach_cross(core: Cross, view: PipelineView, blocks: list[nn.Module], patches: Patches, traced: bool) -> None:
     core.expect(*range(core.layers))
     for kind, cross in enumerate(view.adapter.cross):
         for index, block in enumerate(blocks):

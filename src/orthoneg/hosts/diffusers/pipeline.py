@@ -68,8 +68,8 @@ class PipelineView:
         """The name of one that was dropped, or moved to the meta device with no hook to bring it back."""
 
         def is_gone(part: Any) -> bool:
-            hooked = isinstance(part, nn.Module) and any(hasattr(module, "_hf_hook") for module in part.modules())
-            return part is None or (str(getattr(part, "device", "")) == "meta" and not hooked)
+            on_meta = isinstance(part, nn.Module) and str(getattr(part, "device", "")) == "meta"
+            return part is None or (on_meta and not any(hasattr(module, "_hf_hook") for module in part.modules()))
 
         needed = {name: part for name, part in self.text_parts().items() if name not in self.adapter.optional}
         return next((name for name, part in needed.items() if is_gone(part)), None)

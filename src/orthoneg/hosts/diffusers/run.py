@@ -69,7 +69,7 @@ class Run:
         self.anchors = [*[concepts.blank] * method.anchors, *concepts.keep]
         keys = [*(concept.text for row in self.rows for concept in row), *self.anchors]
         self.negatives = Negatives(view, keys, settings, call)
-        self.gates = Gates([len(row) for row in self.rows], len(view.attentions()))
+        self.gates = Gates([len(row) for row in self.rows], len(self.attentions))
         if view.adapter.text_flags:
             flags = view.adapter.text_flags(call.inputs)
             self.prefix = Prefix(len(flags), None if flags.all() else flags.nonzero()[:, 0])
@@ -86,13 +86,15 @@ class Run:
     def inspect_model(self, call: Call) -> None:
         view, parts = self.view, {module for module, _ in compiled_parts(self.view.model)}
         self.model, self.cache = view.model, step_cache(view.transformer)
+        self.blocks, self.attentions = view.blocks(), view.attentions()  # to find those of a U-Net takes a while
         # diffusers' step caches keep the shapes of earlier steps, so there the negatives join all steps, at strength 0.
         self.joins_always = self.cache == "attention" and view.family.attention == "joint"
         self.traced = uncompiled(call.forward) is not call.forward or bool(parts & {view.transformer, view.model})
-        self.compiled = [view.transformer] if self.traced else [block for block in view.blocks() if block in parts]
+        self.compiled = [view.transformer] if self.traced else [block for block in self.blocks if block in parts]
         # A foreign processor may never reach our attention. Trying it in the first step finds out before sampling.
         self.untried = has_foreign_processor(view)
-        self.patched, self.multiple = is_patched(view), COMPILED_LENGTHS if self.compiled else 1
+        self.patched = self.cache is not None or is_patched(view)
+        self.multiple = COMPILED_LENGTHS if self.compiled else 1
         fuse = uses_inductor(view.model, call.forward) if self.settings.fuse is None else self.settings.fuse
         self.merge: Merge = fused if fuse else eager
 
@@ -108,7 +110,7 @@ class Run:
         forward = self.one_stream if self.settings.method.shares_image else self.two_streams
         output, core = forward(call, *self.arrange(call, step))
         self.untried = False
-        kinds = ", ".join(sorted({type(attention.processor).__name__ for attention in view.attentions()}))
+        kinds = ", ".join(sorted({type(attention.processor).__name__ for attention in self.attentions}))
         advice = f"It must call torch's scaled_dot_product_attention with the whole sequence; check {kinds}."
         self.outcome.note(core, guided, self.cache, advice)
         self.gates.read()
@@ -145,7 +147,7 @@ class Run:
         if self.settings.method.anchors:
             measured = [self.gates.for_call(tuple(flags), strengths)[x] for x in self.slots if step in self.window]
             gates = measured or gates_for(strengths, blocks=0)
-        backend, now = chosen_backend(self.view.attentions()[0].processor), self.timesteps[step]
+        backend, now = chosen_backend(self.attentions[0].processor), self.timesteps[step]
         return negatives, Guidance(self.settings.method, strengths, step, now, 0, gates, self.merge, backend, masked)
 
     def two_streams(self, call: Call, negatives: list[Rows], guidance: Guidance) -> tuple[Any, Core]:
@@ -163,8 +165,8 @@ class Run:
                 # A compiled model would need a second graph for the steps that have the keys already.
                 fixed = not (self.compiled or view.adapter.varies_by_step(view.transformer.config))
                 kept = self.kept.of(id(self.model), id(packed)) if fixed else None
-                core = Cross(packed, prompt, guidance, len(view.attentions()), kept)
-                attach_cross(core, view, patches, self.traced)
+                core = Cross(packed, prompt, guidance, len(self.attentions), kept)
+                attach_cross(core, view, self.blocks, patches, self.traced)
             else:
                 core = Stream(packed, prompt, guidance, view.adapter.text_first, alone)
                 attach(core, view, patches, self.traced)
@@ -172,7 +174,7 @@ class Run:
                     pooled: list[list[Any]] = [[row.pooled_prompt_embeds for row, _ in rows] for rows in negatives]
                     modulation = Modulation([torch.cat(rows) for rows in pooled], core.layout, bool(self.compiled))
                     modulation.attach(view.transformer.time_text_embed.text_embedder, norms, patches)
-            replace_cores(view.attentions(), core, patches)
+            replace_cores(self.attentions, core, patches)
             keep_graphs_apart(self.compiled, patches)
             if self.untried and self.traced:  # a traced model cannot tell which of its blocks missed us
                 patches.uncompile(view.model)
