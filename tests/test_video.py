@@ -211,7 +211,7 @@ def test_ltx_2s_second_stage():
 @pytest.mark.parametrize("scheduler", [d.DDIMScheduler, d.LCMScheduler, d.EulerAncestralDiscreteScheduler])
 def test_a_window_under_sdxls_schedulers(scheduler):
     tiny, options = FAMILIES["sdxl"], {"num_inference_steps": 4, "cfg": True}
-    pipe = tiny.build()
+    pipe = tiny.build().to(torch.float64)  # DDIM's large steps magnify rounding a hundred times
     pipe.scheduler = scheduler()
     with suppress(pipe, "bathtub", strength=STRONG, start_step=1, end_step=3):
         got = tiny.draw(pipe, **options)
