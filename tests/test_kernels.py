@@ -108,6 +108,17 @@ def test_each_devices_candidates_are_those_turned_on(device, hip, allowed, expec
         assert kernels.candidates(probe, True, kernels.turned_on()) == expected
 
 
+@pytest.mark.usefixtures("unchecked")
+def test_a_text_gets_cudnn_only_if_all_else_is_turned_off(monkeypatch):
+    offered = []
+    monkeypatch.setattr(kernels, "candidates", lambda probe, plain, allowed: offered.append(allowed) or ["cpu"])
+    attend(*inputs(keys=1024)[:3])
+    attend(*inputs()[:3])
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        attend(*inputs()[:3])
+    assert offered == [("flash", "cudnn", "efficient"), ("flash", "efficient"), ("cudnn",)]
+
+
 def test_a_log_sum_exp_in_base_two_is_converted():
     q, k, v, _ = inputs()
     assert_is_softmax_attention(kernels.in_base_two(base_two, q, k, v, None, 1 / 8), q, k, v, None, 1e-4)

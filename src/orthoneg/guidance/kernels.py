@@ -23,6 +23,7 @@ aten = torch.ops.aten
 
 MASKED = -30000.0  # finite in float16. The kernels give a wrong log-sum-exp for a row of minus infinities.
 SCORES_PER_CHUNK = 2**25
+FEW_KEYS = 512  # up to which cuDNN is avoided: it builds a plan for each new shape, and texts have many
 QUANTISED_TOLERANCE = 0.2  # a log-sum-exp in base 2, or without its correction for smoothed keys, errs by over 1
 READY_BIASES = WeakTensorKeyDictionary()  # every block has the same few, and each is converted once
 
@@ -189,8 +190,11 @@ def checked_backend(backend: Backend, device: torch.device, dtype: torch.dtype, 
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def kernel_name(device: torch.device, dtype: torch.dtype, features: int, plain: bool) -> str:
-    return checked_kernel(device, dtype, features, plain, turned_on())
+def kernel_name(device: torch.device, dtype: torch.dtype, features: int, plain: bool, small: bool = False) -> str:
+    allowed = turned_on()
+    if small:
+        allowed = tuple(name for name in allowed if name != "cudnn") or allowed
+    return checked_kernel(device, dtype, features, plain, allowed)
 
 
 def attend(
@@ -211,5 +215,5 @@ def attend(
     elif backend is not None and plain and checked_backend(backend, *kind) and backend.kernel is not None:
         kernel = backend.kernel
     else:
-        kernel = KERNELS[kernel_name(*kind, plain)]
+        kernel = KERNELS[kernel_name(*kind, plain, bool(k.shape[2] <= FEW_KEYS))]
     return kernel(q, k, v, bias, q.shape[3] ** -0.5 if scale is None else scale)
