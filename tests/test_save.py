@@ -109,6 +109,14 @@ def test_what_the_settings_cannot_hold_is_named(cli, pipe):
     assert "was drawn with: seed, prompt_2" in cli("generate", "--from", "a.png").err
 
 
+def test_a_setting_past_the_commands_limit_is_named(cli, pipe):
+    with orthoneg.suppress(pipe, "bathtub", strength=101):
+        image = pipe("A bathroom", **seeded()).images[0]
+    with pytest.warns(orthoneg.SettingsWarning, match="will not draw it again: the strength '101"):
+        orthoneg.save(image, "a.png")
+    assert settings("a.png")["strength"] == 101
+
+
 def test_an_edited_picture_and_an_existing_file_are_refused(cli, pipe):
     image = pipe("A bathroom", **seeded()).images[0]
     with pytest.raises(orthoneg.OrthonegError, match="has no settings"):

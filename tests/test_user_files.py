@@ -123,6 +123,10 @@ def test_a_clear_column_is_read(tmp_path, name):
     assert found == [Request("a", "base, b", strength=2.5, steps=8)]
 
 
+def test_a_rows_negative_adds_only_what_is_not_named_yet(tmp_path):
+    assert read(tmp_path, "a.csv", 'prompt,negative\na,"Base, b"\n') == [Request("a", "base, b")]
+
+
 def test_other_columns_are_named(tmp_path, caplog):
     content = ",prompt,prompt_2,speed,things to avoid,sead,negatve,empty\n0,a,b,3,c,4,d,\n"
     assert read(tmp_path, "a.csv", content) == [Request("a", "base, d")]

@@ -29,6 +29,12 @@ def concepts_in(negative: str) -> list[str]:
     return list(dict.fromkeys(item for item in items if not is_blank(item)))
 
 
+def not_among(named: Iterable[str], things: Iterable[str]) -> list[str]:
+    """Letter case makes no other thing."""
+    known = {name.lower() for name in named}
+    return list(dict.fromkeys(thing for thing in things if thing.lower() not in known))
+
+
 def check_count(concepts: int) -> None:
     if concepts > MAX_CONCEPTS:
         raise OrthonegError(f"the negative lists {concepts} concepts, and {MAX_CONCEPTS} at most are taken", "negative")

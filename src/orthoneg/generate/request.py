@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ..demo.world import check_words
 from ..errors import OrthonegError
 from ..families.base import Preset
-from ..families.tokens import concepts_in, is_blank
+from ..families.tokens import concepts_in, is_blank, not_among
 from ..negations import split_negations
 
 MAX_SEED = 2**63 - 1
@@ -84,8 +84,7 @@ class Request:
 
     def with_negative(self, negative: str, strength: float | None = None) -> "Request":
         """Adds to its own. Where each concept has a strength, the new one has `strength`, or else the highest."""
-        named = set(concepts_in(self.negative))
-        if not (new := [concept for concept in concepts_in(negative) if concept not in named]):
+        if not (new := not_among(concepts_in(self.negative), concepts_in(negative))):
             return self
         added = ", ".join(new) if self.negative else negative
         strength = max(dict(self.concepts).values(), default=0) if strength is None else strength

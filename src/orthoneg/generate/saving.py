@@ -20,6 +20,7 @@ from ..storage.files import check_writable, write_whole
 from ..storage.pictures import PictureRecord, as_png, encoded_mask
 from ..storage.records import HashedModel
 from .methods import join_name
+from .redrawing import check_numbers
 from .sampling import VERSIONS
 from .settings import grey_mask
 
@@ -45,7 +46,11 @@ def save(image: Image.Image, path: str | os.PathLike[str], *, force: bool = Fals
         fields |= {name: None for name in ("guidance", "text_length") if getattr(PRESETS[key], name) is None}
     if unrecorded := [*stamp.unrecorded, *foreign, *encoded]:
         fields["unrecorded"] = unrecorded
-    write_whole(Path(path), as_png(image, PictureRecord.model_validate(fields)), force)
+    write_whole(Path(path), as_png(image, record := PictureRecord.model_validate(fields)), force)
+    try:
+        check_numbers(record)
+    except OrthonegError as error:
+        warnings.warn(f"{path} is saved, but the command will not draw it again: {error}", SettingsWarning, 2)
     if unrecorded:
         seed = " For a seed, pass generator=torch.Generator().manual_seed(...), a new one for each picture."
         message = f"{path} is saved, but may not draw again, as its settings lack: {', '.join(unrecorded)}."

@@ -3,7 +3,7 @@
 import re
 
 from ...errors import OrthonegError
-from ...families.tokens import SEPARATORS, check_count, is_blank
+from ...families.tokens import SEPARATORS, check_count, is_blank, not_among
 from ...guidance.settings import checked_strength
 from ...negations import split_negations, things_denied
 
@@ -54,8 +54,7 @@ def without_denials(concepts: dict[str, float]) -> tuple[dict[str, float], list[
 
 def with_things(concepts: dict[str, float], things: tuple[str, ...]) -> dict[str, float]:
     """One that the box names already keeps its weight."""
-    named = {name.lower() for name in concepts}
-    result = concepts | {thing: 1.0 for thing in things if thing.lower() not in named}
+    result = concepts | dict.fromkeys(not_among(concepts, things), 1.0)
     check_count(len(result))
     return result
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...engine.patches import Inputs
 from ...errors import NoEffectWarning
-from ...families.tokens import concepts_in
+from ...families.tokens import concepts_in, not_among
 from ...negations import split_negations
 from .embeddings import Embeddings
 
@@ -55,8 +55,8 @@ def joined(negative: Any, things: list[str]) -> Any:
     if not isinstance(negative, str | Embeddings | Mapping | None):
         return negative
     concepts = dict(negative) if isinstance(negative, Mapping) else {negative or "": None}
-    named = {item.lower() for text in concepts if isinstance(text, str) for item in concepts_in(text)}
-    if not (new := ", ".join(dict.fromkeys(thing for thing in things if thing.lower() not in named))):
+    named = [item for text in concepts if isinstance(text, str) for item in concepts_in(text)]
+    if not (new := ", ".join(not_among(named, things))):
         return negative
     if isinstance(negative, str | None):
         return ", ".join([*concepts_in(negative or ""), new])
