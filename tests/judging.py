@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 from PIL import Image
+from runs import HASTY
 
 from orthoneg.judge.base import question_for
 
 PICTURE = Image.new("RGB", (8, 8))
 THERE, QUALITY = (question_for(metric, "A bathroom", "bathtub") for metric in ("suppression", "quality"))
-RUN = ("bench", "run", "run", "-m", "demo", "--scenarios", "one.csv", "--seeds", 1, "--methods", "none")
+RUN = ("bench", "run", "run", "-m", "demo", "--scenarios", "one.csv", "--seeds", 1, "--methods", "none", *HASTY)
 BUILD = ("bench", "build", "-m", "demo", "--candidates", "one.csv", "--out", "built.csv", "--force")
 VERIFY = ("generate", "A bathroom", "-n", "bathtub", "-m", "demo", "--seed", 1, "--verify", "-o", "v.png")
 

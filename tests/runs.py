@@ -6,6 +6,7 @@ from pathlib import Path
 TWO = "prompt,target,category,source\nA bathroom,bathtub,rooms,mine\nA beach,umbrella,outdoors,mine\n"
 RUN = ("bench", "run", "--model", "demo", "--out", "run")
 SMALL = (*RUN, "--scenarios", "two.csv", "--seeds", "1")
+HASTY = ("--steps", "2")  # where it does not matter what the pictures show
 
 
 def table(path):

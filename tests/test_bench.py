@@ -8,15 +8,15 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
+import forking
 import numpy as np
 import pandas as pd
 import pytest
 from filelock import FileLock
 from judge_server import completion, serving
-from runs import RUN, SMALL, TWO, stamps, summary, table
+from runs import HASTY, RUN, SMALL, TWO, stamps, summary, table
 from saved import pixels, settings
 from tiny import FAMILIES
 
@@ -117,10 +117,6 @@ def test_bad_options_are_refused_before_anything_is_written(refusal, arguments):
     assert not Path("run").exists()
 
 
-def command(*arguments, launcher=()):
-    return [sys.executable, *launcher, "-m", "orthoneg", *arguments]
-
-
 def same_results(one, other):
     assert set(stamps(f"{one}/pictures")) == set(stamps(f"{other}/pictures"))
     assert all(
@@ -132,16 +128,14 @@ def same_results(one, other):
     ]
 
 
-MEDIUM = (*RUN, "--methods", "none,orthogonal", "--seeds", "0", "--batch", "1")
+MEDIUM = (*RUN, "--methods", "none,orthogonal", "--seeds", "0", "--batch", "1", *HASTY)
 
 
 def test_resuming_after_sigkill_and_two_processes_against_one(cli):
     cli(*MEDIUM, "--out", "whole")
-    with subprocess.Popen(command(*MEDIUM), stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and len(list(Path("run/pictures").glob("*/*.png"))) < 5:
-            time.sleep(0.005)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
+    with forking.command(*MEDIUM) as child:
+        child.wait_for(lambda: len(list(Path("run/pictures").glob("*/*.png"))) >= 5)
+        assert child.end(signal.SIGKILL) == -signal.SIGKILL
     before = stamps("run/pictures")
     Path("run/pictures/none/.orthoneg-0123.tmp").write_text("half")
     cli(*MEDIUM)
@@ -150,7 +144,8 @@ def test_resuming_after_sigkill_and_two_processes_against_one(cli):
     same_results("run", "whole")
 
     launcher = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2")
-    result = subprocess.run(command(*MEDIUM, "--out", "two", launcher=launcher), capture_output=True, text=True)
+    command = [sys.executable, *launcher, "-m", "orthoneg", *MEDIUM, "--out", "two"]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("Report:") == 1
     assert "12/12" in result.stderr, "the first process draws half of the 24"
@@ -159,7 +154,7 @@ def test_resuming_after_sigkill_and_two_processes_against_one(cli):
 
 @pytest.mark.parametrize("room", [0, 2, 6, 10], ids=["plan", "pictures", "judgements", "report"])
 def test_resuming_after_a_full_disk(cli, refusal, monkeypatch, room):
-    arguments, writes = (*SMALL, "--methods", "none,orthogonal", "--batch", 1), itertools.count()
+    arguments, writes = (*SMALL, *HASTY, "--methods", "none,orthogonal", "--batch", 1), itertools.count()
 
     def fsync(descriptor):
         if next(writes) >= room:

@@ -3,14 +3,13 @@
 import random
 import runpy
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import diffusers
 import numpy as np
 import pytest
 import torch
+from forking import forked
 from PIL import Image
 
 import orthoneg
@@ -90,15 +89,16 @@ def test_the_reader_sees_no_scene_in_noise():
 def test_the_training_script_is_seeded(tmp_path, monkeypatch):
     script = Path(__file__).parents[1] / "scripts" / "train_demo.py"
     program = f"""
-import bfloat16, runpy
+import bfloat16, runpy, sys
+sys.argv[1:] = [folder, "--autoencoder-steps=2", "--steps=2"]
 with bfloat16.quick_products():
     runpy.run_path({str(script)!r}, run_name="__main__")
 """
-    here, apart = ([str(tmp_path / name), "--autoencoder-steps=2", "--steps=2"] for name in "ab")
-    monkeypatch.setattr("sys.argv", ["train", *here])
+    monkeypatch.setattr("sys.argv", ["train"])
     with pytest.raises(SystemExit, match=r"^0$"):
-        exec(program)
-    subprocess.run([sys.executable, "-c", program, *apart], check=True, capture_output=True, cwd=Path(__file__).parent)
+        exec(program, {"folder": str(tmp_path / "a")})
+    with forked(exec, program, {"folder": str(tmp_path / "b")}) as child:
+        assert child.end() == 0, child.printed("err")
     first, second = ([file.read_bytes() for file in sorted(tmp_path.glob(f"{x}/*/*.safetensors"))] for x in "ab")
     assert len(first) == 4
     assert first == second

@@ -7,6 +7,7 @@ example reads. A comment `# prints X` is checked. The tables below hold all that
 import json
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import warnings
@@ -16,6 +17,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import click
+import forking
 import huggingface_hub
 import layouts
 import parts
@@ -49,6 +51,7 @@ STAND_INS = {
     r"num_frames=33": "num_frames=5, height=16, width=16, num_inference_steps=2",
     r"^orthoneg speed --size 512x512": "orthoneg speed --size 64x64 --rounds 1",
     r"^orthoneg calibrate .*": r"\g<0> --pictures 4",
+    r"^orthoneg bench run .* --seeds 0,1,2,3 --out run$": r"\g<0> --steps 2",
     r"^.* bench run .*(--tune|--out flux-dev).*": r"\g<0> --scenarios two.csv --seeds 0 --steps 2",
     # What is not here: a GPU, a video encoder, a launcher's processes, and OmniGen2
     r'\.to\("cuda"\)': '.to("cpu")',
@@ -148,12 +151,10 @@ def parse(words):
 def serve(words):
     """In a process of its own, as it takes over the signals and runs until it is stopped."""
     port = str(free_port())
-    command = [sys.executable, "-m", *(port if word == "FREE_PORT" else word for word in words)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert f"http://127.0.0.1:{port}" in process.stdout.readline()
-        finally:
-            process.terminate()
+    with forking.command(*(port if word == "FREE_PORT" else word for word in words[1:])) as child:
+        child.wait_for(lambda: "\n" in child.printed())
+        assert f"http://127.0.0.1:{port}" in child.printed().splitlines()[0]
+        child.end(signal.SIGTERM)
 
 
 def run_command(line, cli):

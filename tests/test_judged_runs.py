@@ -1,10 +1,9 @@
 """Runs keep each judge's answers apart, and outlast a judge that fails."""
 
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
+import forking
 import pytest
 from judge_server import agreeable, answering, completion, error, filtered, question_in, serving, stalling
 from judging import BUILD, RUN, VERIFY, figures, files
@@ -101,13 +100,7 @@ def test_a_judge_that_always_refuses_the_same_third(cli, monkeypatch, refuse):
 
 @pytest.mark.parametrize("command", [RUN, VERIFY, BUILD], ids=["run", "verify", "build"])
 def test_ctrl_c_while_the_server_stalls(command):
-    with stalling() as server:
-        arguments = [sys.executable, "-m", "orthoneg", *map(str, command), "--judge", server.url]
-        with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
-            try:
-                assert server.stalled.wait(300)
-                process.send_signal(signal.SIGINT)
-                assert process.communicate(timeout=20)[1].endswith("error: interrupted\n")
-            finally:
-                process.kill()
-    assert process.returncode == 130
+    with stalling() as server, forking.command(*command, "--judge", server.url) as child:
+        child.wait_for(server.stalled.is_set)
+        assert child.end(signal.SIGINT, timeout=20) == 130
+        assert child.printed("err").endswith("error: interrupted\n")

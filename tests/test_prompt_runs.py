@@ -1,10 +1,9 @@
 """Drawing a prompt file: seeds, negatives, and resuming."""
 
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
+import forking
 import numpy as np
 import pytest
 from PIL import Image
@@ -61,10 +60,10 @@ def test_rows_without_a_seed_get_different_ones(cli, seed):
 
 def test_a_killed_run_resumes(cli, drawn):
     Path("p.csv").write_text("prompt,negative\n" + "A beach,umbrella\nA party,\n" * 15)
-    command = [sys.executable, "-m", "orthoneg", *map(str, RUN)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        assert all(process.stdout.readline().startswith(b"Saved") for _ in range(3))
-        process.send_signal(signal.SIGKILL)
+    with forking.command(*RUN) as child:
+        child.wait_for(lambda: child.printed().count("\n") >= 3)
+        child.end(signal.SIGKILL)
+        assert all(line.startswith("Saved") for line in child.printed().splitlines()[:3])
     before = {name: time for name, time in files().items() if Path("out", name).stat().st_size}
     assert 3 <= len(before) < 30
     assert f"{len(before)} of 30 pictures are in out already" in cli(*RUN, "--offload", "none").err
