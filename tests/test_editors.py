@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 from runs import SMALL, TWO, summary
 from saved import pixels, settings
 from tiny import KONTEXT_AND_QWEN_EDIT
+
+from orthoneg.generate.editors import MODELS
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +63,8 @@ def test_a_mistyped_editor_or_judge_can_be_corrected(cli, refusal):
 
 
 @pytest.mark.parametrize("name", KONTEXT_AND_QWEN_EDIT)
-def test_the_editors_in_diffusers(cli, name):
+def test_the_editors_in_diffusers(cli, monkeypatch, name):
+    monkeypatch.setitem(MODELS, name, replace(MODELS[name], steps=2))  # they enlarge each picture to a megapixel
     KONTEXT_AND_QWEN_EDIT[name].build().save_pretrained("editor")
     Path("two.csv").write_text("prompt,target\nA bathroom,bathtub\n")
     result = cli(*SMALL, "--editor", f"{name}=editor", "--methods", name)

@@ -6,6 +6,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -152,7 +153,9 @@ def test_a_turbo_folder_is_told_under_any_name(tmp_path):
 
 
 @pytest.mark.parametrize("name", [name for name, tiny in FAMILIES.items() if not tiny.modular])
-def test_a_loaded_pipeline_draws_as_the_command_does(name, cli, tmp_path):
+def test_a_loaded_pipeline_draws_as_the_command_does(name, cli, monkeypatch):
+    for key, preset in PRESETS.items():  # few, and no pipeline's own default
+        monkeypatch.setitem(PRESETS, key, replace(preset, steps=3))
     FAMILIES[name].build().save_pretrained("model")
     assert cli(*DRAW[:-2], "--model", "model", "-o", "out.png").status == 0
     pipe = orthoneg.load("model")
@@ -160,6 +163,7 @@ def test_a_loaded_pipeline_draws_as_the_command_does(name, cli, tmp_path):
     with orthoneg.suppress(pipe, "bathtub"):
         image = pipe(prompt="A bathroom", width=32, height=32, generator=torch.Generator().manual_seed(0)).images[0]
     assert np.array_equal(image.convert("RGB"), pixels("out.png"))
+    assert settings("out.png")["steps"] == 3
 
 
 def test_its_defaults_give_way_and_survive_copying():

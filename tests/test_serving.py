@@ -263,7 +263,7 @@ def test_the_documented_recipe_serves_200_mixed_requests_on_8_threads():
     recipe = example(
         "serving.md",
         "ThreadPoolExecutor",
-        {'"flux-schnell"': '"demo"', "generator=generator": "generator=generator, num_inference_steps=4"},
+        {'"flux-schnell"': '"demo"', "generator=generator": "generator=generator, num_inference_steps=2"},
     )
     negatives = ["", "bathtub", "mirror", "bathtub, mirror", {"bathtub": 4, "mirror": 2}]
     prompts = ["A bathroom", "A beach"]

@@ -223,7 +223,8 @@ def test_copies_of_a_tokenizer_share_what_is_remembered(pipe):
     assert not torch.equal(orthoneg.encode(pipe, "sky").prompt_embeds, first.prompt_embeds)
 
 
-def test_remembered_texts_are_few_and_cannot_be_spoiled(pipe):
+def test_remembered_texts_are_few_and_cannot_be_spoiled(pipe, monkeypatch):
+    monkeypatch.setattr(encoding, "CACHED_TEXTS", 16)
     orthoneg.encode(pipe, "sky").prompt_embeds.zero_()
     assert orthoneg.encode(pipe, "sky").prompt_embeds.any()
     for count in range(2 * encoding.CACHED_TEXTS):
