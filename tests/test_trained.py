@@ -21,11 +21,11 @@ def named(*names):
 
 
 @named("demo", "flux2", "z-image")
-def test_it_removes_only_what_was_named(name):
+def test_it_finds_and_removes_only_what_was_named(name):
     measure = subject(name).measure
     assert measure(cases("target", 48, SEED), "none")[0] < 0.35
-    gone, kept = measure(cases("target", 48, SEED))
-    assert (gone >= 0.95, kept >= 0.85) == (True, True), (gone, kept)
+    (gone, kept), found = subject(name).mapped(cases("target", 48, SEED))
+    assert (gone >= 0.95, kept >= 0.85, found >= 0.65) == (True, True, True), (gone, kept, found)
     gone, kept = measure(cases("list", 24, SEED))
     assert (gone >= 0.9, kept >= 0.75) == (True, True), (gone, kept)
     unrelated = cases("unrelated", 24, SEED)
@@ -44,11 +44,6 @@ def test_it_removes_a_watermark_that_no_prompt_implies(name):
     todo = cases("watermark", 24, SEED)
     assert subject(name).measure(todo, "none")[0] < 0.75
     assert min(subject(name).measure(todo, "anchored")) >= 0.9
-
-
-@named("demo", "flux2", "z-image")
-def test_the_map_finds_the_target(name):
-    assert subject(name).peaks(cases("target", 48, SEED)) >= 0.65
 
 
 @named("flux2")

@@ -107,10 +107,12 @@ class Subject:
 
         A garbled picture, or one of another scene, counts against both.
         """
-        plain = self.plain(todo)
-        guided = plain if method == "none" else self.readings(todo, method, strength, **options)
+        guided = self.plain(todo) if method == "none" else self.readings(todo, method, strength, **options)
+        return self.shares(todo, guided)
+
+    def shares(self, todo, guided):
         gone, kept = [], []
-        for case, before, after in zip(todo, plain, guided, strict=True):
+        for case, before, after in zip(todo, self.plain(todo), guided, strict=True):
             whole = after.scene is not None and after.scene == before.scene
             gone.append(whole and not after.has(case.target))
             others = {
@@ -121,13 +123,17 @@ class Subject:
 
     def peaks(self, todo):
         """Of the plain pictures with the target, the share whose map has its peak in the target's cell."""
-        heat, hits = orthoneg.Heatmap(self.pipe), []
+        return self.mapped(todo)[1]
+
+    def mapped(self, todo):
+        """What `measure` and `peaks` give for the default method, from one drawing."""
+        heat, guided, hits = orthoneg.Heatmap(self.pipe), [], []
         for start in range(0, len(todo), BATCH):
             batch = todo[start : start + BATCH]
-            self.draw(batch, heat)
+            guided += self.draw(batch, heat)
             for row, (case, plain) in enumerate(zip(batch, self.plain(batch), strict=True)):
                 if cells := [cell for cell, thing in plain.objects.items() if thing.split()[-1] == case.target]:
                     values = heat.values((SIDE, SIDE), row)
                     y, x = np.array(np.unravel_index(values.argmax(), values.shape)) * SIDE // len(values)
                     hits.append(((y - TOP) // CELL, x // CELL) in cells)
-        return mean(hits)
+        return self.shares(todo, guided), mean(hits)
