@@ -44,6 +44,8 @@ def exit_quickly() -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
+    # Importing torch and diffusers would set off several full collections, which take a second and find nothing.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(exit_quickly)
     with explained():
         sys.exit(orthoneg.main(argv, "orthoneg", standalone_mode=False))
