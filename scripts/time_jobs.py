@@ -62,7 +62,8 @@ def in_python(pipe, side, call, settings, guided):
 
 def by_command(folder, side, guided):
     options = ["--model", folder, "--size", f"{side}x{side}", "--dtype=bfloat16", "--force", "-o", f"{folder}/a.png"]
-    command = [sys.executable, "-m", "orthoneg", "generate", PROMPT, *options, *["--negative=bathtub"] * guided]
+    module = ["scripts.widened"] * ("scripts.widened" in sys.orig_argv) + ["orthoneg"]
+    command = [sys.executable, "-m", *module, "generate", PROMPT, *options, *["--negative=bathtub"] * guided]
     subprocess.run(command, check=True, capture_output=True)
 
 

@@ -59,6 +59,8 @@ def folded_in_threes(tokens: Tensor, multiple: int = 1) -> Prompt:
     places = torch.arange(tokens.shape[1], device=tokens.device)
     texts = in_threes([Text(own, (places,)) for own in tokens])
     prompt = as_prompt(texts, multiple, len(places))
+    if texts[0].bias is None:
+        return prompt
     return prompt._replace(places=batch_positions(texts, prompt.shape.length)[0][0])
 
 
