@@ -3,11 +3,11 @@
 There are two whole branches, each a stock forward with an explicit softmax. The negative branch gets the very
 arguments that the stock pipeline gives its transformer when the negative is the prompt, and at each joint attention
 its image Q, K and V are replaced by the positive branch's. The branches take turns until they agree: each round
-makes one more layer right.
+makes one more layer right, and ends there.
 """
 
 import re
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from unittest import mock
 
@@ -80,6 +80,21 @@ def run_branch(model, forward, call, attention):
             )
         stack.enter_context(mock.patch("torch.nn.functional.scaled_dot_product_attention", core))
         return forward(**call)
+
+
+class FarEnough(Exception):
+    pass
+
+
+@contextmanager
+def up_to(module):
+    """Ends a forward after `module`."""
+
+    def stop(*_):
+        raise FarEnough
+
+    with module.register_forward_hook(stop), suppress(FarEnough):
+        yield
 
 
 @dataclass
@@ -219,11 +234,13 @@ class Step:
         return attention
 
     def settle(self, forward):
-        for _ in joint_attentions(self.model):
-            run_branch(self.model, forward, self.call, self.positive)
+        for last in joint_attentions(self.model):
+            with up_to(last):
+                run_branch(self.model, forward, self.call, self.positive)
             for concept, (call, _, _) in enumerate(self.negatives):
                 latents = {} if self.share else {"hidden_states": self.call["hidden_states"]}
-                run_branch(self.model, forward, call | latents, self.negative(concept))
+                with up_to(last):
+                    run_branch(self.model, forward, call | latents, self.negative(concept))
 
 
 @contextmanager

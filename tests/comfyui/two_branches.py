@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 import torch
-from reference import AnchoredRule, Branch, equation_9_keeping
+from reference import AnchoredRule, Branch, equation_9_keeping, up_to
 
 LISTS = ("double_blocks", "single_blocks", "joint_blocks", "transformer_blocks", "layers", "blocks")
 THETAS = {"Lumina2": 256, "QwenImage21": 10000}  # their picture's position follows the text's length
@@ -65,6 +65,8 @@ def literal(model, negatives, guided=lambda sigma: True, counted=(1, 1), positiv
         with ExitStack() as stack:
             for layer, block in enumerate(blocks[:layers]):
                 stack.enter_context(block.register_forward_pre_hook(lambda *_, layer=layer: waiting.append(layer)))
+            if layers <= len(blocks):
+                stack.enter_context(up_to(blocks[layers - 1]))
             return apply(x, sigma, **conds | {"transformer_options": conds["transformer_options"] | options})
 
     def wrapper(apply, call):
