@@ -8,6 +8,8 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 unexport PYTHONDONTWRITEBYTECODE
 # The tests run side by side, so each gets one thread.
 TESTING := OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1
+# Or Inductor builds a program and imports torch again for each of the CPU's instruction sets, to see that they work.
+TESTING += TORCHINDUCTOR_VEC_ISA_OK=1
 # Or glibc gives each large tensor's pages back to the system, and faults them in again.
 TESTING += GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=1000000000:glibc.malloc.trim_threshold=1000000000
 

@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import shutil
+import traceback
 from types import SimpleNamespace
 
 import diffusers
@@ -23,6 +24,10 @@ transformers.logging.disable_progress_bar()
 # Rounding depends on the number of threads, and tests compare pixels with those of the processes that they start.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# torch's compiler formats a traceback for each node of a graph, and spends a tenth of its time on placing the carets.
+traceback.StackSummary.format_frame_summary = lambda _, frame, **__: (
+    f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n    {frame.line}\n'
+)
 
 
 class RootIsNoPackage:
@@ -89,8 +94,8 @@ def refusal(cli):
     return run
 
 
-@pytest.fixture
-def browser():
+@pytest.fixture(scope="module")
+def chromium():
     from playwright.sync_api import sync_playwright  # the GPU tests run without it
 
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -98,3 +103,11 @@ def browser():
         pytest.skip("needs Chromium on PATH; `make browsers` says how to install it")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def browser(chromium):
+    """Each page has a context of its own, so that tests share no cookies, storage or cache."""
+    yield chromium
+    for context in chromium.contexts:
+        context.close()
