@@ -43,10 +43,10 @@ def nearest(picture: Image.Image, templates: NDArray[np.float32]) -> tuple[int, 
     """The index of the nearest backdrop, that of the nearest thing in each cell, and the distance."""
     pixels = np.asarray(picture.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BOX), dtype=np.float32)
     differences = templates - pixels
-    errors = np.einsum("...c,...c", differences, differences)
-    grid = errors[:, :, TOP : TOP + ROWS * CELL]
-    cells = grid.reshape(*errors.shape[:2], ROWS, CELL, COLUMNS, CELL).sum((3, 5))
-    totals = errors[:, 0].sum((1, 2)) - grid[:, 0].sum((1, 2)) + cells.min(1).sum((1, 2))
+    grid = differences[:, :, TOP : TOP + ROWS * CELL].reshape(*templates.shape[:2], ROWS, CELL, COLUMNS, 3 * CELL)
+    cells = np.einsum("...rycx,...rycx->...rc", grid, grid)
+    around = np.delete(differences[:, 0], np.s_[TOP : TOP + ROWS * CELL], axis=1)
+    totals = np.square(around).sum((1, 2, 3)) + cells.min(1).sum((1, 2))
     scene = int(totals.argmin())
     things = {cell: int(cells[scene].argmin(0)[cell]) for cell in CELLS}
-    return scene, things, float(np.sqrt(max(totals[scene], 0) / pixels.size))
+    return scene, things, float(np.sqrt(totals[scene] / pixels.size))

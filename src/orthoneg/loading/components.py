@@ -11,6 +11,7 @@ import torch
 import transformers
 from accelerate import init_empty_weights
 from diffusers.models.model_loading_utils import load_model_dict_into_meta
+from diffusers.models.modeling_utils import no_init_weights
 from diffusers.quantizers import DiffusersAutoQuantizer
 from torch import nn
 
@@ -46,7 +47,7 @@ class Component:
         return load(self.location, subfolder=self.subfolder)
 
     def empty(self) -> Any:
-        with init_empty_weights(include_buffers=False):
+        with init_empty_weights(include_buffers=False), no_init_weights():
             return (self.kind.from_config if self.library is diffusers else self.kind)(self.config())
 
 
