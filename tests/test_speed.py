@@ -26,6 +26,7 @@ NARROWER = {
     "sdxl": {
         "num_attention_heads": None,
         "block_out_channels": (32, 32, 32),
+        "layers_per_block": 1,
         "transformer_layers_per_block": 1,
         "attention_head_dim": 1,
     },
@@ -42,14 +43,14 @@ def narrow(monkeypatch):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.usefixtures("narrow", "quick_bfloat16")
 def test_random_weights(cli, family):
-    frames, batch = ["--frames", 2] * bool(FAMILIES[family].frames), 1 if family == "minimax-h3" else 2
-    result = cli("speed", "--family", family, "--size", "128x64", *frames, "--batch", batch, "--rounds", 1, "--json")
+    video, batch = ["--frames", 2, "--blocks", 1] * bool(FAMILIES[family].frames), 1 if family == "minimax-h3" else 2
+    result = cli("speed", "--family", family, "--size", "128x64", *video, "--batch", batch, "--rounds", 1, "--json")
     assert result.status == 0, result.err
     forms = {row["form"]: row for row in json.loads(result.out)["timings"]}
     assert ("two-branch" in forms) == (family in ("flux", "sd3.5"))
     assert [forms[name]["flops"] for name in ("stock", "unguided", "cfg")] == [1, 1, 2]
     assert forms["default"]["flops"] <= forms["exact"]["flops"] > 1
-    assert (forms["default"]["flops"] < 1) == (family in ("flux", "sd3.5", "chroma", "krea2", "wan", "anima"))
+    assert (forms["default"]["flops"] < 1) == (family in ("flux", "flux2", "sd3.5", "chroma", "krea2", "wan", "anima"))
     unfolded = FAMILIES[family].shape.text == 30 or family in ("ltx-2", "sdxl")
     assert (forms["default"]["flops"] == forms["exact"]["flops"]) == unfolded
     cuda = {row["form"]: row for row in json.loads(result.out)["cuda"]}

@@ -120,8 +120,8 @@ def triton_schedule(method: Method, parts: Parts, strengths: list[Tensor]) -> tu
     return len(kernels), sum(kernels)
 
 
-def count(step: Callable[[], Any], model: nn.Module, *runs: Any) -> Counts:
-    """Of a step after the first. Each of `runs` that fuses its `merge` has that counted as fused."""
+def count(step: Callable[[], Any], model: nn.Module, *runs: Any, warm: bool = False) -> Counts:
+    """Of a step after the first, which a `warm` one has had. Each of `runs` that fuses has its `merge` counted so."""
     counter = Counter()
     with Patches() as patches:
         patches.uncompile(model)
@@ -129,7 +129,8 @@ def count(step: Callable[[], Any], model: nn.Module, *runs: Any) -> Counts:
             if run.merge is fused:
                 patches.shadow(run, "merge", counter.fused_merge)
         with AsOnCuda(counter.counts), counter:
-            step()
+            if not warm:
+                step()
             first = replace(counter.counts)
             step()
     return counter.counts - first

@@ -177,7 +177,8 @@ def measure(
     # The first of these steps compiles, or computes the negative's keys.
     repeated = set(steps) if default.compiled else {"fused", *["default", "exact"] * bool(view.adapter.cross)}
     timings, outputs = time_steps(steps, rounds, device, model, repeated) if rounds else ([], {})
-    counts = {name: count(step, model, exact, default, fusing) for name, step in steps.items() if counted}
+    runs, warm = (exact, default, fusing), ("unguided", "cfg")  # those repeat the stock step
+    counts = {name: count(step, model, *runs, warm=name in warm) for name, step in steps.items() if counted}
     cuda = [cuda_costs(name, own, counts["stock"], blocks) for name, own in counts.items() if name != "stock"]
     stock_block = (counts["stock"].operations / blocks, counts["stock"].bytes / blocks) if counted else None
     error = None
