@@ -151,8 +151,8 @@ class DiffusersAdapter:
     timestep: str | None = None  # if it is given the scheduler's as it is
     noise_level: Callable[[float], float] = float  # from the scheduler's timestep to one that falls from 1000
     prompt_mask: str | None = None  # the padding mask. It is added to the scores, unless it is boolean.
-    # What else to change for a prompt of this length, with these tokens valid. None: it is neither folded nor dropped.
-    shorter: Callable[[Inputs, int, "Tensor | None"], Inputs] | None = None
+    # What else to change for this `Prompt` of the engine's. None: the prompt is never shortened.
+    shorter: Callable[[Inputs, Any], Inputs] | None = None
     varies_by_step: Callable[[Any], bool] = lambda config: False  # the text, as it reaches the joint blocks
     check: Callable[[Any, Inputs], str | None] = lambda transformer, inputs: None  # a reason to refuse a call
     # For "cached" attention: (tokens, blocks, k or v, heads, features). It is given the transformer, a function to

@@ -37,7 +37,7 @@ FAMILY = Family(
         as_prompt=zero_ids,
         grids=lambda inputs: id_grids(inputs["img_ids"]),
         prompt_mask="attention_mask",
-        shorter=lambda inputs, length, valid: fewer_ids(inputs, length, valid) | {"attention_mask": None},
+        shorter=lambda inputs, prompt: fewer_ids(inputs, prompt) | {"attention_mask": None},
         blocks=("transformer_blocks", "single_transformer_blocks"),
     ),
     comfyui=replace(COMFYUI, models=("Chroma",), networks=("Chroma",)),

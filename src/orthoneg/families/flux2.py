@@ -5,7 +5,7 @@ from typing import Any
 
 from .base import APACHE, DiffusersAdapter, Encoded, Family, Inputs, Preset, Shape
 from .flux1 import COMFYUI
-from .tokens import counting_ids, first, id_grids, own_copy, whole_length
+from .tokens import counting_ids, fewer_ids, first, id_grids, own_copy, whole_length
 
 
 def encode(pipe: Any, text: str, options: Inputs) -> Encoded:
@@ -62,6 +62,7 @@ FAMILY = Family(
         sequence_length=whole_length,
         cfg_scale=None,
         as_prompt=counting_ids,
+        shorter=fewer_ids,
         grids=lambda inputs: id_grids(inputs["img_ids"]),
         blocks=("transformer_blocks", "single_transformer_blocks"),
     ),

@@ -23,9 +23,9 @@ def as_prompt(inputs: Inputs, tokens: Any) -> Inputs:
     }
 
 
-def shorter(inputs: Inputs, length: int, valid: Any) -> Inputs:
-    positions = inputs["position_ids"][inputs["encoder_hidden_states"].shape[1] - length :]
-    return {"encoder_attention_mask": valid, "position_ids": positions}
+def shorter(inputs: Inputs, prompt: Any) -> Inputs:
+    positions = inputs["position_ids"][inputs["encoder_hidden_states"].shape[1] - prompt.shape.length :]
+    return {"encoder_attention_mask": prompt.valid, "position_ids": positions}
 
 
 def inputs(s: Any, config: Any) -> Inputs:

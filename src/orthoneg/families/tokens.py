@@ -86,8 +86,9 @@ def zero_ids(inputs: Inputs, tokens: Any) -> Inputs:
     return {"txt_ids": inputs["txt_ids"].new_zeros(tokens.shape[1], 3)}
 
 
-def fewer_ids(inputs: Inputs, length: int, valid: Any) -> Inputs:
-    return {"txt_ids": inputs["txt_ids"][..., :length, :]}
+def fewer_ids(inputs: Inputs, prompt: Any) -> Inputs:
+    kept = slice(prompt.shape.length) if prompt.places is None else prompt.places
+    return {"txt_ids": inputs["txt_ids"][..., kept, :]}
 
 
 def counting_ids(inputs: Inputs, tokens: Any) -> Inputs:

@@ -23,15 +23,12 @@ def step_cache(model: nn.Module) -> Literal["blocks", "attention"] | None:
     return "blocks" if getattr(model, "_is_cached", False) else None
 
 
-def has_foreign_processor(view: PipelineView) -> bool:
-    return any(not type(attention.processor).__module__.startswith("diffusers.") for attention in view.attentions())
+def has_foreign_processor(attentions: list[Any]) -> bool:
+    return any(not type(attention.processor).__module__.startswith("diffusers.") for attention in attentions)
 
 
-def is_patched(view: PipelineView) -> bool:
-    """Whether anybody else's hooks or processors see the blocks' sequence."""
-    modules = [view.transformer, *view.blocks(), *view.attentions()]
-    hooked = any(module._forward_pre_hooks or module._forward_hooks for module in modules)
-    return hooked or has_foreign_processor(view)
+def is_hooked(*modules: nn.Module) -> bool:
+    return any(module._forward_pre_hooks or module._forward_hooks for module in modules)
 
 
 def has_foreign_options(inputs: Inputs) -> bool:

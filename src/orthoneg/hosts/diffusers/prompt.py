@@ -50,14 +50,13 @@ class Prompts:
         """The transformer's arguments, and the prompt in them. Unless we are `alone`, others may count its tokens."""
         adapter, inputs, shorten = self.view.adapter, call.inputs, self.shorten and alone
         given = inputs[adapter.text], inputs.get(adapter.prompt_mask or "")
-        if not (adapter.shorter or adapter.cross or self.view.family.in_threes) or (not shorten and given[1] is None):
+        if not (adapter.shorter or adapter.cross) or (not shorten and given[1] is None):
             return inputs, self.whole(call)
         watched, prompt = self.known.get(key := (len(given[0]), shorten), ([], None))
         if prompt is None or not all(one.holds(x) for one, x in zip(watched, given, strict=True)):
             prompt = self.shortened(inputs, *given, shorten)
             self.known[key] = [Watched(x) for x in given], prompt
-        changes = adapter.shorter(inputs, prompt.shape.length, prompt.valid) if adapter.shorter else {}
-        changes |= {} if prompt.places is None else {"txt_ids": inputs["txt_ids"][..., prompt.places, :]}
+        changes = adapter.shorter(inputs, prompt) if adapter.shorter else {}
         return inputs | {adapter.text: prompt.tokens} | changes, prompt
 
     def shortened(self, inputs: Inputs, tokens: Tensor, mask: Tensor | None, shorten: bool) -> Prompt:

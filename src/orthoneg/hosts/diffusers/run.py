@@ -20,7 +20,7 @@ from ...guidance.methods.locating import Locating
 from ...guidance.settings import Settings
 from .backends import chosen_backend
 from .blocks import attach
-from .compatibility import has_foreign_options, has_foreign_processor, is_patched, step_cache
+from .compatibility import has_foreign_options, has_foreign_processor, is_hooked, step_cache
 from .compiling import keep_graphs_apart
 from .concepts import Concepts, words_of
 from .cross import attach_cross
@@ -92,8 +92,9 @@ class Run:
         self.traced = uncompiled(call.forward) is not call.forward or bool(parts & {view.transformer, view.model})
         self.compiled = [view.transformer] if self.traced else [block for block in self.blocks if block in parts]
         # A foreign processor may never reach our attention. Trying it in the first step finds out before sampling.
-        self.untried = has_foreign_processor(view)
-        self.patched = self.cache is not None or is_patched(view)
+        self.untried = has_foreign_processor(self.attentions)
+        # Whether anybody else's code sees the blocks' sequence
+        self.patched = bool(self.cache) or self.untried or is_hooked(view.transformer, *self.blocks, *self.attentions)
         self.multiple = COMPILED_LENGTHS if self.compiled else 1
         fuse = uses_inductor(view.model, call.forward) if self.settings.fuse is None else self.settings.fuse
         self.merge: Merge = fused if fuse else eager
